@@ -1,0 +1,1 @@
+"""Records, the catalog, queues and the reconcile loop."""

@@ -1,0 +1,48 @@
+"""How the nodes of one task agree to run, restart and end."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jupyter_xz.specs.runs import Outcome, Progress
+
+Ending = Literal["succeeded", "failed", "stopped", "expired"]
+
+
+@dataclass(kw_only=True, frozen=True)
+class Member:
+    id: str
+    slot: int  # a replacement takes over the slot of the node it replaces
+    ip: str
+    port: int
+
+
+@dataclass(kw_only=True)
+class GangState:
+    """The leader's decision. Every node keeps a copy, so that any of them can lead next."""
+
+    serial: int = 0  # grows with every decision
+    action: Literal["wait", "run", "halt", "end"] = "wait"
+    attempt: int = -1
+    ranks: list[str] = field(default_factory=list)  # the attempt's node ids, by node rank
+    master_addr: str = ""
+    master_port: int = 0
+    strikes: int = 0  # restarts since the last progress
+    reason: str = ""
+    ending: Ending | None = None
+    outcome: Outcome | None = None  # what ended the attempt
+    deadline: float | None = None  # of the time limit
+    history: list[Progress] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)  # ids of nodes that stopped reporting
+
+
+@dataclass(kw_only=True)
+class Report:
+    """What a node tells the leader."""
+
+    id: str
+    phase: Literal["preparing", "idle", "running"]
+    known: GangState
+    attempt: int = -1  # the last one that it started
+    free_port: int = 0
+    outcome: Outcome | None = None
+    progress: Progress | None = None

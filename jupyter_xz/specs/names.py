@@ -1,0 +1,29 @@
+"""The rules for the names of objects and of environment variables."""
+
+import re
+import unicodedata
+
+from jupyter_xz.specs.errors import BadInput
+
+
+def check_name(name: str, field: str = "name") -> None:
+    """Accept 1 to 128 letters of any script, digits, `_`, `-` or `.`, led by a letter or digit."""
+    # Many scripts spell their vowels with combining marks, which `isalnum` does not accept.
+    allowed = (c.isalnum() or c in "_-." or unicodedata.category(c)[0] == "M" for c in name)
+    if not (0 < len(name) <= 128 and name[0].isalnum() and all(allowed)):
+        raise BadInput(
+            f"{name[:140]!r} is not a valid name. Use 1 to 128 letters, digits, '_', '-' or '.', "
+            "starting with a letter or digit.",
+            field=field,
+        )
+
+
+def check_variable(name: str, field: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w{0,255}", name, re.ASCII):
+        # Whatever follows an equals sign may be a secret, so it is not repeated.
+        shown = name.partition("=")[0][:80] + ("=..." if "=" in name else "")
+        raise BadInput(
+            f"{shown!r} is not the name of an environment variable. "
+            "Use letters, digits and '_', and no digit first.",
+            field=field,
+        )

@@ -1,0 +1,69 @@
+"""What the hub, a runtime and an agent tell each other about one node."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jupyter_xz.specs.compute import Resources
+from jupyter_xz.specs.gang import GangState, Member
+from jupyter_xz.specs.images import ImagePlan
+from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.mounts import MountPlan, SyncStatus
+from jupyter_xz.specs.tasks import TaskSpec
+
+# Agents outlive upgrades of the hub, so these files are formats: add fields with defaults only.
+FORMAT = 1
+PLAN_FILE = "plan.json"
+STATUS_FILE = "status.json"
+AGENT_LOG = "agent.log"
+AGENT_SOCKET = "agent.sock"
+IDE_SOCKET = "ide.sock"
+HUB_SOCKET = "hub.sock"
+NODE_VARIABLE = "XZ_NODE_ID"  # every process of a node inherits it
+
+
+@dataclass(kw_only=True)
+class Bind:
+    """A folder of this computer, and the absolute path at which the node sees it."""
+
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass(kw_only=True)
+class NodePlan:
+    """All that a node needs. It holds secrets, so it travels in a private file, never in argv."""
+
+    format: int = FORMAT
+    id: str  # new at every start
+    name: str  # of the machine or task
+    token: str = field(repr=False)  # the agent asks it of the hub and of its peers
+    folder: str  # the agent's status and journals
+    sockets: str  # a private folder whose path is short enough for Unix sockets
+    state: str  # what the machine or task keeps between starts
+    work: str  # `/work`, or its stand-in where there is no private namespace
+    image: ImagePlan
+    binds: list[Bind]
+    mounts: list[MountPlan] = field(repr=False)
+    resources: Resources
+    gpus: list[str] | None  # None: all that the computer has
+    env: dict[str, str] = field(repr=False)
+    secrets: dict[str, str] = field(repr=False)
+    machine: MachineSpec | None = None
+    ide_path: str = ""
+    task: TaskSpec | None = None
+    slot: int = 0
+    members: list[Member] = field(default_factory=list)
+    gang: GangState = field(default_factory=GangState)
+
+
+@dataclass(kw_only=True)
+class NodeStatus:
+    format: int = FORMAT
+    phase: Literal["starting", "running", "stopping", "ended", "failed"] = "starting"
+    reason: str = ""
+    warnings: list[str] = field(default_factory=list)
+    sync: SyncStatus = field(default_factory=SyncStatus)
+    cache_bytes: int | None = None
+    idle_seconds: float = 0
+    gang: GangState | None = None

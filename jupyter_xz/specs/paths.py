@@ -1,0 +1,21 @@
+"""Where state lives, and how a file in it is replaced."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def xz_home() -> Path:
+    """`$XZ_HOME`, or `xz` in Jupyter's data folder."""
+    if home := os.environ.get("XZ_HOME"):
+        return Path(home).expanduser().resolve()
+    from jupyter_core.paths import jupyter_data_dir
+
+    return Path(jupyter_data_dir(), "xz").resolve()
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace `path` in one step with a file that only its owner can read."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(data)
+    os.replace(file.name, path)

@@ -1,0 +1,113 @@
+"""One attempt of a training program on one node, and what it reports."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jupyter_xz.specs.base import Spec
+from jupyter_xz.specs.errors import BadInput
+
+
+@dataclass(kw_only=True)
+class Program(Spec):
+    """A script's path, a module's name, or a shell command (which takes no `args`)."""
+
+    kind: Literal["script", "module", "shell"] = "script"
+    target: str
+    args: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.target.strip():
+            raise BadInput("Name a script, a module or a shell command.", field="program")
+        if self.kind == "shell" and self.args:
+            raise BadInput("A shell command holds its own arguments.", field="program")
+        if any("\0" in word for word in (self.target, *self.args)):
+            raise BadInput("A program's arguments cannot hold a NUL.", field="program")
+
+
+@dataclass(kw_only=True)
+class RunSpec:
+    program: Program
+    python: str
+    workdir: str
+    output_dir: str
+    log_dir: str
+    env: dict[str, str]  # the whole environment; the launcher adds XZ_ATTEMPT and the like
+    nproc: int = 1
+    attempt: int = 0
+    nnodes: int = 1
+    node_rank: int = 0
+    node_addr: str = "127.0.0.1"
+    master_addr: str = "127.0.0.1"
+    master_port: int | None = None  # None in place: any free port, and no PET_* for the program
+    grace: float = 30
+    hang_timeout: float | None = None
+    health_check: str | None = None
+
+
+@dataclass(kw_only=True)
+class Outcome:
+    """How an attempt ended on one node. An `error` is the user's; a `fault` is worth a retry."""
+
+    kind: Literal["succeeded", "stopped", "error", "fault"]
+    time: float  # of the first sign of trouble, or else of the end
+    exit_code: int | None = None
+    rank: int | None = None
+    cause: str = ""  # an event type: exception, exit, signal, out_of_memory, hang, accelerator, ...
+    message: str = ""  # one line that names the rank and the cause
+    detail: str = ""  # the traceback, or the last output
+    secondary: bool = False  # it only says that a peer went away
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """How far one attempt got. Steps count those completed since the start of training."""
+
+    attempt: int
+    started_at: float
+    ended_at: float | None = None
+    advanced: bool = False  # it made a step or new output that no earlier attempt made
+    first_step: int | None = None
+    first_step_at: float | None = None
+    step: int | None = None
+    step_at: float | None = None
+    total: int | None = None
+    checkpoint_seconds: float = 0
+
+
+@dataclass(kw_only=True)
+class LogLine:
+    time: float
+    attempt: int
+    node: int
+    rank: int | None  # None for the launcher's and a shell command's own output
+    text: str  # with no line end
+
+
+@dataclass(kw_only=True)
+class Metrics:
+    time: float
+    attempt: int
+    rank: int
+    step: int
+    values: dict[str, float]
+
+
+@dataclass(kw_only=True)
+class Event:
+    time: str
+    type: str
+    message: str
+    node: int | None = None
+    rank: int | None = None
+    attempt: int | None = None
+
+
+Record = LogLine | Metrics | Event
+
+
+@dataclass(kw_only=True)
+class Goodput:
+    ratio: float | None = None
+    lost_steps: int = 0
+    lost_seconds: float = 0
+    seconds: dict[str, float] = field(default_factory=dict)  # queued, starting, training, ...

@@ -1,0 +1,102 @@
+"""Training tasks."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Literal
+
+from jupyter_xz.specs.compute import Resources
+from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.mounts import Mount, SyncStatus
+from jupyter_xz.specs.names import check_name
+from jupyter_xz.specs.runs import Goodput, Program
+from jupyter_xz.specs.units import parse_duration
+from jupyter_xz.specs.work import WorkSpec
+
+TaskState = Literal[
+    "queued", "scheduling", "running", "stopping", "stopped", "succeeded", "failed", "expired"
+]
+FINISHED: tuple[TaskState, ...] = ("stopped", "succeeded", "failed", "expired")
+MAX_NODES = 256
+MAX_NPROC = 256
+
+
+@dataclass(kw_only=True)
+class TaskSpec(WorkSpec):
+    program: Program
+    name: str | None = None  # made up from the program if missing
+    nodes: str = "1"  # N or MIN:MAX
+    nproc: int | None = None  # the node's accelerators, else 1
+    machine: str | None = None  # whose configuration it inherits
+    resources: Resources | None = None  # in place of a flavor
+    workdir: str = "."  # where the snapshot lies, under the task's own /work/cache
+    output: str | None = None  # the model that gets a version
+    log_dir: str | None = None
+    resume: str | None = None  # the task whose output it starts from
+    max_restarts: int = 3
+    grace: str = "30s"
+    hang_timeout: str | None = None
+    health_check: str | None = None
+    time_limit: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("name", "output"):
+            if (value := getattr(self, name)) is not None:
+                check_name(value, name)
+        parse_duration(self.grace, "grace")
+        for name in ("hang_timeout", "time_limit"):
+            if (value := getattr(self, name)) is not None and not parse_duration(value, name):
+                raise BadInput(f"{name} must be above 0, or left out.", field=name)
+        node_range(self.nodes)
+        if self.nproc is not None and not 1 <= self.nproc <= MAX_NPROC:
+            raise BadInput(f"nproc must be from 1 to {MAX_NPROC}.", field="nproc")
+        if self.max_restarts < 0:
+            raise BadInput("max_restarts must be 0 or more.", field="max_restarts")
+        place = PurePosixPath(self.workdir)
+        if place.is_absolute() or ".." in place.parts or "\0" in self.workdir:
+            raise BadInput("workdir must be a relative path with no '..'.", field="workdir")
+
+
+def node_range(nodes: str) -> tuple[int, int]:
+    """The fewest and the most nodes that `N` or `MIN:MAX` allows."""
+    if match := re.fullmatch(r"\s*(\d{1,9})(?::(\d{1,9}))?\s*", nodes):
+        low, high = int(match[1]), int(match[2] or match[1])
+        if 1 <= low <= high <= MAX_NODES:
+            return low, high
+    raise BadInput(
+        f"{nodes!r} is not a number of nodes. Write N or MIN:MAX, from 1 to {MAX_NODES}.",
+        field="nodes",
+    )
+
+
+@dataclass(kw_only=True)
+class Instance:
+    rank: int
+    state: str
+    node: str
+    ip: str
+    accelerators: list[str]
+    ports: list[int]
+    pid: int | None  # of its agent, on this computer
+
+
+@dataclass(kw_only=True)
+class Task:
+    name: str
+    state: TaskState
+    reason: str
+    attempt: int
+    exit_code: int | None
+    error: str  # the first failing rank's traceback or last output
+    step: int | None
+    total_steps: int | None
+    created_at: str
+    finished_at: str | None
+    spec: TaskSpec
+    model: str | None = None  # NAME:VERSION of the stored output
+    instances: list[Instance] = field(default_factory=list)
+    goodput: Goodput = field(default_factory=Goodput)
+    mounts: list[Mount] = field(default_factory=list)
+    sync: SyncStatus = field(default_factory=SyncStatus)
+    warnings: list[str] = field(default_factory=list)
