@@ -1,0 +1,30 @@
+import js from '@eslint/js';
+import accessibility from 'eslint-plugin-jsx-a11y';
+import hooks from 'eslint-plugin-react-hooks';
+import typescript from 'typescript-eslint';
+
+export default typescript.config(
+  { ignores: ['.*/', 'build/', 'dist/', 'jupyter_xz/labextension/', 'labextension/lib/'] },
+  js.configs.recommended,
+  {
+    files: ['labextension/src/**/*.{ts,tsx}'],
+    extends: [typescript.configs.recommendedTypeChecked, accessibility.flatConfigs.recommended],
+    plugins: { 'react-hooks': hooks },
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      'react-hooks/rules-of-hooks': 'error',
+      'react-hooks/exhaustive-deps': 'error',
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector: 'JSXText[value=/[A-Za-z]/]',
+          message: 'Pass text through the translator.',
+        },
+        {
+          selector: 'Identifier[name="innerHTML"], JSXIdentifier[name="dangerouslySetInnerHTML"]',
+          message: "Users' text stays text.",
+        },
+      ],
+    },
+  },
+);
