@@ -42,6 +42,7 @@ class RunSpec:
     grace: float = 30
     hang_timeout: float | None = None
     health_check: str | None = None
+    secrets: list[str] = field(default_factory=list, repr=False)  # values to mask in all records
 
 
 @dataclass(kw_only=True)
@@ -65,9 +66,10 @@ class Progress:
     attempt: int
     started_at: float
     ended_at: float | None = None
-    advanced: bool = False  # it made a step or new output that no earlier attempt made
-    first_step: int | None = None
-    first_step_at: float | None = None
+    advanced: bool = False  # it wrote new output; looked for only where steps are not `numbered`
+    numbered: bool = True  # False if the steps are only a count of this attempt's `xz.log` calls
+    first_step: int | None = None  # the steps already done when it began
+    first_step_at: float | None = None  # when it began; for a program with no steps, when that ran
     step: int | None = None
     step_at: float | None = None
     total: int | None = None
@@ -81,6 +83,7 @@ class LogLine:
     node: int
     rank: int | None  # None for the launcher's and a shell command's own output
     text: str  # with no line end
+    transient: bool = False  # it ended in a carriage return, so the rank's next line replaces it
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,1 @@
+"""Runs and supervises one node's training processes."""
