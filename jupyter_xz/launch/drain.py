@@ -1,0 +1,86 @@
+"""Ends an attempt gently: SIGTERM to each process that trains, through whatever wraps it."""
+
+import os
+import signal
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+
+_TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+
+
+def send(pid: int, *signals: int) -> None:
+    with suppress(OSError):
+        for number in signals:
+            os.kill(pid, number)
+
+
+class Drain:
+    """Signals what the keeper holds, and says when nothing is left that deserves the grace.
+
+    A rank's own children are spared while it lives: a data loader that died first would raise an
+    error in the middle of the rank's save.
+    """
+
+    def __init__(self, keeper: int, engine: int | None, rank_commands: list[list[str]]) -> None:
+        self._keeper = keeper
+        self._engine = engine  # our torchrun, whose store the ranks may need to the end
+        self._rank_commands = rank_commands
+        self._signalled: set[int] = set()
+        self._begun = False
+
+    def signal(self, pid: int) -> None:
+        if pid not in self._signalled:
+            self._signalled.add(pid)
+            send(pid, signal.SIGTERM, signal.SIGCONT)  # a stopped process would never hear
+
+    def advance(self, ranks: set[int], spared: set[int]) -> bool:
+        """Signal whatever is due, and return whether anything is still worth waiting for."""
+        children = defaultdict(list)
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._keeper).children(recursive=True):
+                with suppress(psutil.Error):
+                    children[process.ppid()].append(process)
+
+        def visit(process: psutil.Process, due: bool, parent_command: list[str]) -> bool:
+            try:
+                command = process.cmdline()
+                if process.pid == self._engine or process.status() == psutil.STATUS_ZOMBIE:
+                    return False
+            except psutil.Error:
+                return False
+            below = children[process.pid]
+            names = [os.path.basename(word) for word in command[:4]]
+            if command == parent_command and names and names[0].startswith("python"):
+                return True  # a fork that serves its parent
+            orphan = not parent_command
+            if orphan and command in self._rank_commands and process.pid not in ranks:
+                # A dead rank's data loader holds its sockets open, and so keeps its peers waiting.
+                send(process.pid, signal.SIGKILL)
+                return False
+            if due and process.pid not in spared and not _ends_with_its_input(process, names):
+                self.signal(process.pid)
+            if process.pid in ranks:
+                return True
+            if _TORCHRUN.intersection(names):
+                # It passes the signal on, and then waits as long as we have told it to.
+                for child in below:
+                    send(child.pid, signal.SIGCONT)
+                return bool(below)
+            # What a wrapper starts after the signal is its clean-up, and is left to finish.
+            for child in below:
+                visit(child, not self._begun, command)
+            return True
+
+        waiting = [visit(process, True, []) for process in children[self._keeper]]
+        self._begun = True
+        return any(waiting)
+
+
+def _ends_with_its_input(process: psutil.Process, names: list[str]) -> bool:
+    """Whether it is the `tee` of a pipeline, whose death would break a saving rank's output."""
+    with suppress(OSError):
+        piped = os.readlink(f"/proc/{process.pid}/fd/0").startswith("pipe:")
+        return piped and not any(name.startswith(("python", "bash", "sh")) for name in names[:1])
+    return False

@@ -1,0 +1,78 @@
+"""The environment variables of a run, and of the template that it forks from."""
+
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from jupyter_xz.specs.runs import RunSpec
+
+_HOOK = str(Path(__file__).parents[1] / "worker" / "hook")
+# Left by an outer launcher, these would have torchrun wait for nodes that never come.
+_STALE_PREFIXES = ("PET_", "TORCHELASTIC_", "MASTER_ADDR", "MASTER_PORT")
+_STALE = {
+    *("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "NODE_RANK"),
+    *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"),
+    *("XZ_CHANNEL", "XZ_RANK_PID", "XZ_ATTEMPT", "XZ_RUN_ID", "XZ_OUTPUT_DIR", "XZ_LOG_DIR"),
+}
+_SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
+
+
+def _common(spec: RunSpec) -> dict[str, str]:
+    env = {
+        name: value
+        for name, value in spec.env.items()
+        if name not in _STALE and not name.startswith(_STALE_PREFIXES)
+    }
+    paths = [os.path.join(spec.workdir, entry) for entry in _entries(env, "PYTHONPATH")]
+    env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_HOOK, *map(os.path.normpath, paths)]))
+    # A shell command's `python` and `torchrun` are those of the run.
+    env["PATH"] = os.pathsep.join(
+        dict.fromkeys([os.path.dirname(spec.python), *_entries(env, "PATH")])
+    )
+    env.setdefault("PYTHONUNBUFFERED", "1")
+    if spec.nproc > 1:
+        env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does, but before torch is imported
+    if env.get("MPLBACKEND", "").startswith("module://matplotlib_inline"):
+        del env["MPLBACKEND"]  # the kernel's, and of no use outside it
+    return env
+
+
+def _entries(env: dict[str, str], name: str) -> list[str]:
+    return env[name].split(os.pathsep) if env.get(name) else []
+
+
+def for_template(spec: RunSpec) -> dict[str, str]:
+    """Everything that torch may read as it is imported, and nothing particular to one run."""
+    return {name: value for name, value in _common(spec).items() if name not in _SHELL_STATE}
+
+
+def for_run(spec: RunSpec, channel: str) -> dict[str, str]:
+    env = _common(spec)
+    run_id = hashlib.sha256(os.fsencode(spec.output_dir)).hexdigest()[:16]
+    env.update(
+        PWD=spec.workdir,
+        XZ_ATTEMPT=str(spec.attempt),
+        XZ_CHANNEL=channel,
+        XZ_GRACE=f"{spec.grace:g}",
+        XZ_LOG_DIR=spec.log_dir,
+        XZ_OUTPUT_DIR=spec.output_dir,
+        XZ_RUN_ID=spec.env.get("XZ_RUN_ID", run_id),
+    )
+    if sys.platform == "linux" and spec.master_addr.startswith("127."):
+        env.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if spec.program.kind == "shell":
+        # For the command's own torchrun: outwait our grace, and never reuse a dead attempt's store.
+        env["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = str(int(spec.grace) + 5)
+        env.setdefault("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    if spec.master_port is not None:
+        env.update(
+            PET_NNODES=str(spec.nnodes),
+            PET_NODE_RANK=str(spec.node_rank),
+            PET_NPROC_PER_NODE=str(spec.nproc),
+            PET_MASTER_ADDR=spec.master_addr,
+            PET_MASTER_PORT=str(spec.master_port),
+            MASTER_ADDR=spec.master_addr,
+            MASTER_PORT=str(spec.master_port),
+        )
+    return env

@@ -1,0 +1,119 @@
+"""Watches a node's accelerators: NVML's Xid events, and the user's `--health-check` command."""
+
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from jupyter_xz.launch.feeds import Feeds, Message
+from jupyter_xz.launch.templates import request_keeper
+from jupyter_xz.specs.runs import Outcome, Program, RunSpec
+
+CHECK_INTERVAL = 5
+CHECK_TIMEOUT = 60
+# NVIDIA's catalogue puts these down to the application. Its own error follows, and says more.
+_APPLICATION_XIDS = {13, 31, 43, 45, 68, 109}
+
+
+def _fault(message: str, detail: str = "") -> Outcome:
+    return Outcome(
+        kind="fault", time=time.time(), cause="accelerator", message=message, detail=detail
+    )
+
+
+def check(spec: RunSpec, cancelled: threading.Event, timeout: float) -> Outcome | None:
+    """Run the health check once, under a keeper, so that it cannot outlive us either."""
+    assert spec.health_check
+    program = Program(kind="shell", target=spec.health_check)
+    feeds, lines = Feeds(), deque[str](maxlen=20)
+    seen: dict[str, Message] = {}
+
+    def note(message: Message) -> None:
+        if message["kind"] != "exit" or message["pid"] == seen["started"]["leader"]:
+            seen[message["kind"]] = message
+
+    output, output_end = os.pipe()
+    feeds.read_lines(output, lambda text, _: lines.append(text))
+    connection = request_keeper(replace(spec, program=program), "", output_end)
+    os.close(output_end)
+    feeds.read_messages(connection, note)
+    deadline = time.monotonic() + timeout
+    while not {"exit", "closed"} & seen.keys() and time.monotonic() < deadline:
+        if cancelled.is_set():
+            break
+        feeds.poll(0.1)
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
+    feeds.catch_up()
+    feeds.close()
+    if "exit" not in seen:
+        timed_out = time.monotonic() >= deadline
+        return _fault(f"The health check gave no answer in {timeout:g} s") if timed_out else None
+    if code := seen["exit"]["code"]:
+        said = f": {lines[-1][:400]}" if lines else ""
+        return _fault(f"The health check failed with code {code}{said}", "\n".join(lines))
+    return None
+
+
+def watch(spec: RunSpec, ended: threading.Event, on_fault: Callable[[Outcome], None]) -> None:
+    """Look out for faults in the background until `ended` is set."""
+
+    def repeat_check() -> None:
+        while not ended.is_set():
+            if fault := check(spec, ended, CHECK_TIMEOUT):
+                on_fault(fault)
+                return
+            ended.wait(CHECK_INTERVAL)
+
+    if spec.health_check:
+        threading.Thread(target=repeat_check, daemon=True).start()
+    threading.Thread(target=_watch_xids, args=(spec, ended, on_fault), daemon=True).start()
+
+
+def visible_gpus(nvml: Any, env: dict[str, str]) -> list[Any]:
+    """Handles of the GPUs that `CUDA_VISIBLE_DEVICES` leaves, by index or by the start of a UUID."""
+    handles = [nvml.nvmlDeviceGetHandleByIndex(i) for i in range(nvml.nvmlDeviceGetCount())]
+    if "CUDA_VISIBLE_DEVICES" not in env:
+        return handles
+    wanted = [word.strip() for word in env["CUDA_VISIBLE_DEVICES"].split(",")]
+    uuids = tuple(word for word in wanted if word.startswith("GPU-"))
+    return [
+        handle
+        for index, handle in enumerate(handles)
+        if str(index) in wanted or nvml.nvmlDeviceGetUUID(handle).startswith(uuids)
+    ]
+
+
+def count_gpus(env: dict[str, str]) -> int:
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return len(visible_gpus(pynvml, env))
+    return 0
+
+
+def _watch_xids(spec: RunSpec, ended: threading.Event, on_fault: Callable[[Outcome], None]) -> None:
+    import pynvml
+
+    with suppress(pynvml.NVMLError):  # no NVIDIA driver, or cards that report no events
+        pynvml.nvmlInit()
+        events = pynvml.nvmlEventSetCreate()
+        try:
+            for handle in visible_gpus(pynvml, spec.env):
+                pynvml.nvmlDeviceRegisterEvents(
+                    handle, pynvml.nvmlEventTypeXidCriticalError, events
+                )
+            while not ended.is_set():
+                with suppress(pynvml.NVMLError_Timeout):
+                    event = pynvml.nvmlEventSetWait(events, 500)
+                    if event.eventData not in _APPLICATION_XIDS:
+                        index = pynvml.nvmlDeviceGetIndex(event.device)
+                        on_fault(_fault(f"GPU {index} reported Xid {event.eventData}"))
+        finally:
+            pynvml.nvmlEventSetFree(events)

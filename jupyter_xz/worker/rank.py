@@ -1,0 +1,170 @@
+"""A rank: how it attaches to the launcher, and how a forked one runs the user's program."""
+
+import atexit
+import builtins
+import ctypes
+import faulthandler
+import gc
+import importlib
+import io
+import os
+import runpy
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from types import FunctionType, ModuleType, TracebackType
+from typing import Any, NoReturn
+
+from jupyter_xz.worker import channel
+
+STACK_SIGNAL = signal.SIGURG  # ignored by default, so it harms no process that lacks the handler
+_LONGEST_TEXT = 30_000
+_OURS = os.path.dirname(os.path.dirname(__file__))
+_RUNNERS = (__file__, os.path.join(_OURS, "launch", "cell.py"), runpy.__file__, "<frozen runpy>")
+_replaced: list[ModuleType] = []  # the template's `__main__`, whose frames are still running
+
+
+def pipe_id(descriptor: int) -> str:
+    status = os.fstat(descriptor)
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def attach() -> None:
+    """Give the launcher this rank's output, its stack on request, and its uncaught exception."""
+    pid = os.getpid()
+    os.environ["XZ_RANK_PID"] = str(pid)
+    output, output_end = os.pipe()
+    stacks, stacks_end = os.pipe()
+    # A torchrun that the user started may have restarts of its own left.
+    spent, allowed = (os.getenv(f"TORCHELASTIC_{n}") for n in ("RESTART_COUNT", "MAX_RESTARTS"))
+    channel.connect([output, stacks], restartable=allowed not in (spent, "0"))
+    for descriptor in (1, 2):
+        # Output that the command sends to a file or a pipe stays the command's.
+        if pipe_id(descriptor) == os.environ["XZ_SHARED_OUTPUT"]:
+            os.dup2(output_end, descriptor)
+    for descriptor in (output, output_end, stacks):
+        os.close(descriptor)
+    faulthandler.enable(2)
+    faulthandler.register(STACK_SIGNAL, stacks_end, all_threads=True)
+    show = sys.excepthook
+
+    def on_exception(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        if os.getpid() == pid:
+            _report(error)
+        show(kind, error, trace)
+
+    sys.excepthook = on_exception
+
+
+def _report(error: BaseException) -> None:
+    text = "".join(traceback.format_exception(error))
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT // 2]}\n...\n{text[-_LONGEST_TEXT // 2 :]}"
+    summary = "".join(traceback.format_exception_only(error)).splitlines()
+    headline = next(line for line in summary if not line.startswith(" "))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if "-packages/" not in f.filename and _OURS not in f.filename]
+    place = f"{os.path.basename(own[-1].filename)}, line {own[-1].lineno}" if own else ""
+    if isinstance(error, SyntaxError) and error.filename:
+        place = f"{os.path.basename(error.filename)}, line {error.lineno}"
+    channel.report("exception", headline=headline[:_LONGEST_TEXT], place=place, traceback=text)
+
+
+def python_arguments(program: dict[str, Any]) -> list[str]:
+    how = "-m" if program["kind"] == "module" else "--"
+    return [sys.executable, "-u", how, program["target"], *program["args"]]
+
+
+def run(program: dict[str, Any]) -> NoReturn:
+    """Do in this forked process what `python -u` would do with the program in a fresh one."""
+    attach()
+    pid = os.getpid()
+    # `random` reseeds itself after a fork. These do not.
+    sys.modules["torch"].default_generator.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    importlib.invalidate_caches()
+    preloaded = set(sys.modules)
+    code = 0
+    try:
+        _execute(program)
+    except SystemExit as exit_request:
+        if isinstance(exit_request.code, int | None):
+            code = exit_request.code or 0
+        else:
+            print(exit_request.code, file=sys.stderr)
+            code = 1
+    except BaseException as error:
+        code = 1
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename in _RUNNERS:
+            trace = trace.tb_next
+        error.__traceback__ = trace
+        if os.getpid() == pid:
+            _report(error)  # the script may have replaced the hook that would
+        # The built-in hook cannot show the lines of a notebook cell, which has no file.
+        if getattr(sys.excepthook, "__module__", "").startswith((__name__, "torch.")):
+            traceback.print_exception(error)
+        else:
+            sys.excepthook(type(error), error, trace)
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _flush_files()
+    if code == 0:
+        if os.getpid() == pid:
+            channel.report("finished")
+        _finalize(preloaded)
+        _flush_files()
+    os._exit(code & 0xFF)
+
+
+def _execute(program: dict[str, Any]) -> None:
+    _replaced.append(sys.modules["__main__"])
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    target = program["target"]
+    sys.argv = [target, *program["args"]]
+    if program["kind"] == "module":
+        sys.path.insert(0, os.getcwd())
+        runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+    elif os.path.isdir(target):
+        sys.path.insert(0, os.path.abspath(target))
+        runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined]
+    else:
+        path = os.path.abspath(target)
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+        vars(main).update(
+            __file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path)
+        )
+        with open(path, "rb") as file:
+            source = file.read()
+        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+
+
+def _flush_files() -> None:
+    files = [item for item in gc.get_objects() if issubclass(type(item), io.IOBase)]
+    for file in (sys.stdout, sys.stderr, *reversed(files)):
+        with suppress(Exception):
+            file.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+def _finalize(preloaded: set[str]) -> None:
+    """Finalize the program's objects as Python would, but not torch's, which takes a second."""
+    main = vars(sys.modules["__main__"])
+    for name in [name for name, value in main.items() if not _may_serve_finalizers(value)]:
+        del main[name]
+    gc.collect()
+    for name in sys.modules.keys() - preloaded:
+        del sys.modules[name]
+    main.clear()
+    gc.collect()
+
+
+def _may_serve_finalizers(value: object) -> bool:
+    return issubclass(type(value), type | ModuleType | FunctionType | str | int | dict)
