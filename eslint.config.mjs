@@ -12,6 +12,8 @@ export default typescript.config(
     plugins: { 'react-hooks': hooks },
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
+      // A log scrolls, so the keyboard has to reach it.
+      'jsx-a11y/no-noninteractive-tabindex': ['error', { roles: ['log'] }],
       'react-hooks/rules-of-hooks': 'error',
       'react-hooks/exhaustive-deps': 'error',
       'no-restricted-syntax': [

@@ -1,1 +1,3 @@
-import './base.css';
+import './layout.css';
+import './controls.css';
+import './content.css';

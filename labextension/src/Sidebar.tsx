@@ -1,0 +1,42 @@
+import React from 'react';
+import { machines } from './api/machines';
+import { ComputePage } from './compute/ComputePage';
+import { LibraryPage } from './library/LibraryPage';
+import { ThisMachineCard } from './machines/MachineCard';
+import { MachinesPage } from './machines/MachinesPage';
+import { thisMachine } from './place';
+import { RunningSaves } from './saves/progress';
+import { TasksPage } from './tasks/TasksPage';
+import { trans } from './text';
+import { Loaded, Pages } from './ui/parts';
+import { usePolled } from './ui/view';
+
+function ThisMachine({ name }: { name: string }) {
+  return (
+    <section className="jp-xz-lead" aria-label={trans.__('This machine')}>
+      <h3>{trans.__('This machine')}</h3>
+      <Loaded from={usePolled(() => machines.get(name))}>
+        {machine => <ThisMachineCard machine={machine} />}
+      </Loaded>
+    </section>
+  );
+}
+
+export function Sidebar() {
+  return (
+    <>
+      {thisMachine && <ThisMachine name={thisMachine} />}
+      <RunningSaves />
+      <Pages
+        label={trans.__('Machines and training')}
+        first={thisMachine ? 1 : 0}
+        pages={[
+          [trans.__('Machines'), <MachinesPage />],
+          [trans.__('Tasks'), <TasksPage />],
+          [trans.__('Library'), <LibraryPage />],
+          [trans.__('Compute'), <ComputePage />],
+        ]}
+      />
+    </>
+  );
+}

@@ -1,0 +1,18 @@
+import { request, route } from './request';
+import type { Flavor, Group, Queue, Schemas } from './types';
+
+export const groups = {
+  list: () => request<Group[]>('GET', 'groups'),
+};
+
+export const flavors = {
+  list: () => request<Flavor[]>('GET', 'flavors'),
+  create: (json: Flavor) => request<Flavor>('POST', 'flavors', { json }),
+  delete: (name: string) => request<void>('DELETE', route`flavors/${name}`),
+};
+
+export const queues = {
+  list: () => request<Queue[]>('GET', 'queues'),
+  create: (json: Partial<Schemas['QueueSpec']>) => request<Queue>('POST', 'queues', { json }),
+  delete: (name: string) => request<void>('DELETE', route`queues/${name}`),
+};

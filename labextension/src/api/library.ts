@@ -1,0 +1,45 @@
+import { address, type Query, request, route } from './request';
+import type { Asset, AssetKind, Save, Schemas, Storage } from './types';
+
+type Named = Pick<Asset, 'kind' | 'name'>;
+type Listing = Schemas['Listing'];
+
+const at = ({ kind, name }: Named) => route`assets/${kind}/${name}`;
+
+export const assets = {
+  list: (kind: AssetKind) => request<Asset[]>('GET', route`assets/${kind}`),
+  get: (asset: Named) => request<Asset>('GET', at(asset)),
+  create: (kind: AssetKind, json: Partial<Schemas['NewVersion']>) =>
+    request<Asset>('POST', route`assets/${kind}`, { json }),
+  edit: (asset: Named, json: Partial<Schemas['AssetChange']>) =>
+    request<Asset>('PATCH', at(asset), { json }),
+  delete: (asset: Named, version?: string) =>
+    request<void>('DELETE', at(asset), { query: { version } }),
+  seal: (asset: Named, version: string) =>
+    request<Asset>('POST', `${at(asset)}/seal`, { query: { version } }),
+  clone: (asset: Named, json: Partial<Schemas['Clone']>) =>
+    request<Asset>('POST', `${at(asset)}/clone`, { json }),
+  files: (asset: Named, query: Query) => request<Listing>('GET', `${at(asset)}/files`, { query }),
+  put: (asset: Named, query: Query, body: Blob, signal: AbortSignal) =>
+    request<void>('PUT', `${at(asset)}/content`, { query, body, signal, quiet: true }),
+  fileAddress: (asset: Named, query: Query) => address(`${at(asset)}/content`, query),
+  archiveAddress: (asset: Named, query: Query) => address(`${at(asset)}/archive`, query),
+};
+
+export const images = {
+  create: (json: Schemas['ImageSpec']) => request<Asset>('POST', 'images', { json }),
+  push: (image: string, reference: string) =>
+    request<Save>('POST', route`images/${image}/push`, { json: { reference } }),
+  exportAddress: (image: string) => address(route`images/${image}/export`),
+};
+
+export const storages = {
+  list: () => request<Storage[]>('GET', 'storages'),
+  get: (name: string) => request<Storage>('GET', route`storages/${name}`),
+  create: (json: Partial<Schemas['StorageSpec']>) => request<Storage>('POST', 'storages', { json }),
+  check: (name: string) => request<Storage>('POST', route`storages/${name}/check`),
+  makeDefault: (name: string) => request<Storage>('POST', route`storages/${name}/default`),
+  delete: (name: string) => request<void>('DELETE', route`storages/${name}`),
+  files: (name: string, query: Query) =>
+    request<Listing>('GET', route`storages/${name}/files`, { query }),
+};

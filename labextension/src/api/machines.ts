@@ -1,0 +1,20 @@
+import { request, route } from './request';
+import type { Machine, Schemas } from './types';
+
+type Changes = Partial<Schemas['MachineRequest']>;
+
+export const info = () => request<Schemas['Info']>('GET', 'info');
+
+export const machines = {
+  list: () => request<Machine[]>('GET', 'machines'),
+  get: (name: string) => request<Machine>('GET', route`machines/${name}`),
+  create: (json: Changes) => request<Machine>('POST', 'machines', { json }),
+  edit: (name: string, json: Changes) =>
+    request<Machine>('PATCH', route`machines/${name}`, { json }),
+  start: (name: string) => request<Machine>('POST', route`machines/${name}/start`),
+  stop: (name: string) => request<Machine>('POST', route`machines/${name}/stop`),
+  sync: (name: string, json: Partial<Schemas['SyncRequest']> = {}) =>
+    request<Machine['sync']>('POST', route`machines/${name}/sync`, { json }),
+  delete: (name: string, force: boolean) =>
+    request<void>('DELETE', route`machines/${name}`, { query: { force } }),
+};

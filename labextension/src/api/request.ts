@@ -1,0 +1,71 @@
+/** The one way to the hub's REST API. */
+import { URLExt } from '@jupyterlab/coreutils';
+import { ServerConnection } from '@jupyterlab/services';
+import { Signal } from '@lumino/signaling';
+import { trans } from '../text';
+
+/** A refusal, with the field of the request that caused it when there is one. */
+export class XzError extends Error {
+  constructor(
+    message: string,
+    readonly code = 'bad_input',
+    readonly field: string | null = null,
+  ) {
+    super(message);
+  }
+}
+
+export type Query = Record<string, string | number | boolean | null | undefined>;
+
+interface Options {
+  query?: Query;
+  json?: unknown;
+  body?: Blob;
+  signal?: AbortSignal;
+  /** It is not a GET, yet nothing needs reading again after it. */
+  quiet?: boolean;
+}
+
+/** Emitted after each request that may have changed something. */
+export const changed = new Signal<object, void>({});
+
+const settings = ServerConnection.makeSettings();
+
+/** A template tag that makes each value one segment of a path. */
+export function route(parts: TemplateStringsArray, ...values: string[]): string {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** Where a route is. The browser's own login is enough to download from it. */
+export function address(path: string, query: Query = {}): string {
+  const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined);
+  const search = new URLSearchParams(given.map(([key, value]) => [key, String(value)])).toString();
+  return URLExt.join(settings.baseUrl, 'xz/api/v1/') + path + (search && `?${search}`);
+}
+
+export async function request<T>(method: string, path: string, options: Options = {}): Promise<T> {
+  const { query, json, body, signal } = options;
+  const init = {
+    method,
+    signal,
+    body: json === undefined ? body : JSON.stringify(json),
+    headers: { 'Content-Type': body ? 'application/octet-stream' : 'application/json' },
+  };
+  let response: Response;
+  try {
+    response = await ServerConnection.makeRequest(address(path, query), init, settings);
+  } catch {
+    signal?.throwIfAborted();
+    throw new XzError(trans.__('The Jupyter server does not answer.'), 'unavailable');
+  }
+  if (method !== 'GET' && !options.quiet) {
+    changed.emit();
+  }
+  if (!response.ok) {
+    const reply = (await response.json().catch(() => ({}))) as Partial<XzError>;
+    const message =
+      reply.message ?? trans.__('The server answered with status %1.', response.status);
+    throw new XzError(message, reply.code ?? 'failed', reply.field);
+  }
+  return (response.status === 204 ? undefined : await response.json()) as T;
+}

@@ -1,0 +1,16 @@
+import type { Flavor, Queue } from '../api/types';
+import { trans } from '../text';
+
+export function describeResources({ cpu, memory, accelerators }: Omit<Flavor, 'name'>): string {
+  const cards = Object.entries(accelerators).map(([resource, count]) => `${count} × ${resource}`);
+  const parts = [cpu && trans._n('%1 CPU', '%1 CPUs', cpu), memory, ...cards];
+  return parts.filter(Boolean).join(' · ') || trans.__('No limits');
+}
+
+export function describeQueue({ used, limit, waiting }: Queue): string {
+  const use =
+    limit === null
+      ? trans._n('%1 node in use', '%1 nodes in use', used)
+      : trans._n('%2 of %1 node in use', '%2 of %1 nodes in use', limit, used);
+  return waiting ? `${use} · ${trans.__('%1 waiting', waiting)}` : use;
+}

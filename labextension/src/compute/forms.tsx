@@ -1,0 +1,96 @@
+import React from 'react';
+import { flavors, queues } from '../api/compute';
+import { trans } from '../text';
+import { type Choice, Columns, SelectField, TextField } from '../ui/fields';
+import { type Binding, optional, optionalNumber, showForm } from '../ui/form';
+import { useChoices } from '../ui/view';
+import { describeQueue, describeResources } from './describe';
+
+/** `unset` is the label of choosing nothing. */
+type PickerProps = Binding<string> & { unset?: string };
+
+export function QueueField(props: PickerProps) {
+  const choices = useChoices(queues.list).map((queue): Choice => [
+    queue.name,
+    `${queue.name} (${describeQueue(queue)})`,
+  ]);
+  if (props.unset) {
+    choices.unshift(['', props.unset]);
+  }
+  return <SelectField {...props} label={trans.__('Queue')} choices={choices} />;
+}
+
+export function FlavorField(props: PickerProps) {
+  const choices = useChoices(flavors.list).map((flavor): Choice => [
+    flavor.name,
+    `${flavor.name} (${describeResources(flavor)})`,
+  ]);
+  choices.unshift(['', props.unset ?? trans.__("The queue's")]);
+  return <SelectField {...props} label={trans.__('Flavor')} choices={choices} />;
+}
+
+export function addFlavor(): Promise<void> {
+  const none = trans.__('No limit');
+  return showForm({
+    title: trans.__('Add a flavor'),
+    accept: trans.__('Add'),
+    initial: { name: '', cpu: '', memory: '', accelerators: '', resource: 'nvidia.com/gpu' },
+    fields: form => (
+      <>
+        <TextField label={trans.__('Name')} {...form.bind('name')} />
+        <Columns>
+          <TextField label={trans.__('CPUs')} placeholder={none} {...form.bind('cpu')} />
+          <TextField
+            label={trans.__('Memory')}
+            help={trans.__('Such as 16GiB')}
+            placeholder={none}
+            {...form.bind('memory')}
+          />
+        </Columns>
+        <Columns>
+          <TextField
+            label={trans.__('Accelerators')}
+            placeholder="0"
+            {...form.bind('accelerators')}
+          />
+          <TextField label={trans.__('Resource')} {...form.bind('resource')} />
+        </Columns>
+      </>
+    ),
+    submit: draft => {
+      const count = optionalNumber(draft.accelerators, 'accelerators');
+      return flavors.create({
+        name: draft.name.trim(),
+        cpu: optionalNumber(draft.cpu, 'cpu'),
+        memory: optional(draft.memory),
+        accelerators: count ? { [draft.resource.trim()]: count } : {},
+      });
+    },
+  });
+}
+
+export function addQueue(): Promise<void> {
+  return showForm({
+    title: trans.__('Add a queue'),
+    accept: trans.__('Add'),
+    initial: { name: '', limit: '', flavor: '' },
+    fields: form => (
+      <>
+        <TextField label={trans.__('Name')} {...form.bind('name')} />
+        <TextField
+          label={trans.__('Nodes at once')}
+          help={trans.__('Work that does not fit waits for its turn.')}
+          placeholder={trans.__('No limit')}
+          {...form.bind('limit')}
+        />
+        <FlavorField unset={trans.__('None')} {...form.bind('flavor')} />
+      </>
+    ),
+    submit: draft =>
+      queues.create({
+        name: draft.name.trim(),
+        limit: optionalNumber(draft.limit, 'limit'),
+        flavor: optional(draft.flavor),
+      }),
+  });
+}

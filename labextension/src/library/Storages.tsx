@@ -1,0 +1,74 @@
+import { Notification } from '@jupyterlab/apputils';
+import React from 'react';
+import { storages } from '../api/library';
+import type { Storage } from '../api/types';
+import { trans } from '../text';
+import { type Action, MoreButton, TextButton } from '../ui/buttons';
+import { confirm } from '../ui/form';
+import { Card, Facts, Hint, Loaded, Row, Warnings } from '../ui/parts';
+import { closeTab, openTab } from '../ui/tabs';
+import { usePolled } from '../ui/view';
+import { Files } from './Files';
+
+function StorageView({ storage }: { storage: Storage }) {
+  const { name } = storage;
+  return (
+    <>
+      <h2>{name}</h2>
+      <Facts
+        facts={[
+          [trans.__('Location'), storage.url],
+          [trans.__('Endpoint'), storage.endpoint],
+          [trans.__('Region'), storage.region],
+          [trans.__('Profile'), storage.profile],
+        ]}
+      />
+      <Files root={name} list={query => storages.files(name, query)} />
+    </>
+  );
+}
+
+function storageActions({ name, default: isDefault }: Storage): Action[] {
+  const check = async () => {
+    await storages.check(name);
+    Notification.success(trans.__('%1 is reachable.', name), { autoClose: 5000 });
+  };
+  const remove = () =>
+    confirm(
+      trans.__('Delete %1', name),
+      trans.__('Delete'),
+      trans.__('Its settings and keys are forgotten. Its files stay where they are.'),
+      () => storages.delete(name).then(() => closeTab('storage', name)),
+    );
+  return [
+    { label: trans.__('Check the connection'), run: check },
+    { label: trans.__('Make default'), disabled: isDefault, run: () => storages.makeDefault(name) },
+    { label: trans.__('Delete'), disabled: name === 'embedded', run: remove },
+  ];
+}
+
+function StorageCard({ storage }: { storage: Storage }) {
+  const { name } = storage;
+  const open = () => openTab('storage', name, () => <StorageView storage={storage} />);
+  return (
+    <Card label={name}>
+      <Row>
+        <h4>
+          <TextButton label={name} run={open} />
+        </h4>
+        {storage.default && <span className="jp-xz-state">{trans.__('Default')}</span>}
+        <MoreButton name={name} actions={storageActions(storage)} />
+      </Row>
+      <Hint>{name === 'embedded' ? trans.__("On the hub's own disk") : storage.url}</Hint>
+      <Warnings warnings={storage.warnings} />
+    </Card>
+  );
+}
+
+export function Storages() {
+  return (
+    <Loaded from={usePolled(storages.list, '', 5000)}>
+      {all => all.map(storage => <StorageCard key={storage.name} storage={storage} />)}
+    </Loaded>
+  );
+}

@@ -1,0 +1,155 @@
+/** Labelled controls. */
+import { Button, closeIcon, HTMLSelect } from '@jupyterlab/ui-components';
+import React, { useId } from 'react';
+import { trans } from '../text';
+import { IconButton } from './buttons';
+import type { Binding } from './form';
+
+interface Labelled {
+  label: string;
+  help?: string;
+}
+
+interface ControlProps {
+  id: string;
+  'aria-describedby'?: string;
+  'aria-invalid'?: boolean;
+}
+
+export function Field(
+  props: Labelled & { invalid?: boolean; children: (control: ControlProps) => React.ReactNode },
+) {
+  const id = useId();
+  const help = props.help && `${id}help`;
+  return (
+    <div className="jp-xz-field">
+      <label htmlFor={id}>{props.label}</label>
+      {props.children({ id, 'aria-describedby': help, 'aria-invalid': props.invalid })}
+      {help && <small id={help}>{props.help}</small>}
+    </div>
+  );
+}
+
+export function TextField(
+  props: Labelled & Binding<string> & { placeholder?: string; secret?: boolean },
+) {
+  return (
+    <Field {...props}>
+      {control => (
+        <input
+          {...control}
+          className="jp-mod-styled"
+          type={props.secret ? 'password' : 'text'}
+          autoComplete={props.secret ? 'new-password' : 'off'}
+          spellCheck={false}
+          placeholder={props.placeholder}
+          value={props.value}
+          onChange={event => props.onChange(event.target.value)}
+        />
+      )}
+    </Field>
+  );
+}
+
+/** A value and its label. */
+export type Choice<T extends string = string> = [T, string];
+
+export function Select<T extends string>(
+  props: Binding<T> & { choices: Choice<T>[]; label?: string; control?: ControlProps },
+) {
+  // The value shows even while its choices load, or after its object was deleted.
+  const known = props.choices.some(([value]) => value === props.value);
+  const choices = known ? props.choices : [...props.choices, [props.value, props.value]];
+  return (
+    <HTMLSelect
+      {...props.control}
+      aria-label={props.label}
+      value={props.value}
+      options={choices.map(([value, label]) => ({ value, label }))}
+      onChange={event => props.onChange(event.target.value as T)}
+    />
+  );
+}
+
+export function SelectField<T extends string>(
+  props: Labelled & Binding<T> & { choices: Choice<T>[] },
+) {
+  return (
+    <Field {...props}>{control => <Select {...props} label={undefined} control={control} />}</Field>
+  );
+}
+
+export function CheckField(props: { label: string } & Binding<boolean>) {
+  return (
+    <label className="jp-xz-check">
+      <input
+        type="checkbox"
+        checked={props.value}
+        onChange={event => props.onChange(event.target.checked)}
+      />
+      {props.label}
+    </label>
+  );
+}
+
+export function SearchField(props: { label: string } & Binding<string>) {
+  return (
+    <input
+      className="jp-mod-styled"
+      type="search"
+      aria-label={props.label}
+      placeholder={props.label}
+      value={props.value}
+      onChange={event => props.onChange(event.target.value)}
+    />
+  );
+}
+
+/** Fields side by side. */
+export function Columns({ children }: { children: React.ReactNode }) {
+  return <div className="jp-xz-columns">{children}</div>;
+}
+
+/** Fields that most people leave alone. */
+export function Fold({ label, children }: { label: string; children: React.ReactNode }) {
+  return (
+    <details className="jp-xz-fold">
+      <summary>{label}</summary>
+      <div className="jp-xz-fields">{children}</div>
+    </details>
+  );
+}
+
+/** A list that grows and shrinks, with one line of controls for each item. */
+export function ListField<T>(
+  props: Binding<T[]> & {
+    label: string;
+    add: string;
+    blank: T;
+    children: (item: T, change: (changes: Partial<T>) => void) => React.ReactNode;
+  },
+) {
+  const { value, onChange } = props;
+  return (
+    <fieldset className="jp-xz-list-field" tabIndex={-1} aria-invalid={props.invalid}>
+      <legend>{props.label}</legend>
+      {value.map((item, index) => (
+        <div key={index} className="jp-xz-columns">
+          {props.children(item, changes => onChange(value.with(index, { ...item, ...changes })))}
+          <IconButton
+            label={trans.__('Remove')}
+            icon={closeIcon}
+            run={() => onChange(value.toSpliced(index, 1))}
+          />
+        </div>
+      ))}
+      <Button
+        type="button"
+        className="jp-xz-button"
+        onClick={() => onChange([...value, props.blank])}
+      >
+        {props.add}
+      </Button>
+    </fieldset>
+  );
+}

@@ -1,0 +1,34 @@
+/** Views in the main area: one tab for each object. */
+import type { JupyterFrontEnd } from '@jupyterlab/application';
+import { MainAreaWidget } from '@jupyterlab/apputils';
+import type React from 'react';
+import { xzIcon } from './icons';
+import { View } from './view';
+
+let shell: JupyterFrontEnd.IShell;
+const open = new Map<string, MainAreaWidget<View>>();
+
+export function setShell(value: JupyterFrontEnd.IShell): void {
+  shell = value;
+}
+
+const tabId = (kind: string, name: string) => `jupyter-xz-${kind}-${name}`;
+
+export function openTab(kind: string, name: string, content: () => React.ReactNode): void {
+  const id = tabId(kind, name);
+  if (!open.has(id)) {
+    const tab = new MainAreaWidget({ content: new View(content) });
+    tab.id = id;
+    tab.content.addClass('jp-xz-tab');
+    tab.content.title.label = name;
+    tab.content.title.icon = xzIcon;
+    tab.disposed.connect(() => open.delete(id));
+    open.set(id, tab);
+    shell.add(tab, 'main');
+  }
+  shell.activateById(id);
+}
+
+export function closeTab(kind: string, name: string): void {
+  open.get(tabId(kind, name))?.dispose();
+}
