@@ -1,0 +1,82 @@
+"""Hearing SIGTERM, even while the main thread is blocked in a collective.
+
+Python runs its handlers only between bytecodes, but its C handler writes to the wake-up descriptor
+at once. A thread listens there.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+_armed: list["Alarm"] = []
+_forking = threading.local()
+
+
+class Alarm:
+    def __init__(self, on_ring: Callable[[], None]) -> None:
+        """`on_ring` runs once, on a thread of its own."""
+        self.rang = False
+        self._on_ring = on_ring
+        self._handler: Any = signal.SIG_DFL
+        self._descriptor = -1
+        self._pipe = -1
+
+    def arm(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return  # only that thread may handle signals
+        source, self._pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
+        self._descriptor = signal.set_wakeup_fd(self._pipe, warn_on_full_buffer=False)
+        self._handler = signal.signal(signal.SIGTERM, self._handle) or signal.SIG_DFL
+        _armed.append(self)
+        threading.Thread(target=self._listen, args=(source,), name="xz-alarm", daemon=True).start()
+
+    def disarm(self) -> None:
+        if self in _armed:
+            _armed.remove(self)
+            if signal.getsignal(signal.SIGTERM) == self._handle:
+                signal.signal(signal.SIGTERM, self._handler)
+            signal.set_wakeup_fd(self._descriptor)
+            os.close(self._pipe)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.rang = True
+        # The signal may have gone to the whole process group. DataLoader's handler would then
+        # report its dead workers by raising wherever we are, perhaps inside the optimizer.
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        if callable(self._handler):
+            self._handler(number, frame)
+
+    def _listen(self, source: int) -> None:
+        heard = False
+        with open(source, "rb", buffering=0) as pipe:
+            while numbers := pipe.read(64):
+                if self._descriptor != -1:  # an event loop was listening before us
+                    with suppress(OSError):
+                        os.write(self._descriptor, numbers)
+                if signal.SIGTERM in numbers and not heard:
+                    heard = self.rang = True
+                    threading.Thread(target=self._on_ring, name="xz-rescue", daemon=True).start()
+
+
+def _before_fork() -> None:
+    """Hold SIGTERM back until the child has let go: it must neither ignore it nor ring for us."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]) if _armed else None
+
+
+def _after_fork() -> None:
+    if (mask := getattr(_forking, "mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _in_child() -> None:
+    while _armed:
+        _armed[-1].disarm()
+    _after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

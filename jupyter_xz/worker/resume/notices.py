@@ -1,0 +1,24 @@
+"""What `Resume` tells the user and the launcher."""
+
+import sys
+from contextlib import suppress
+
+from jupyter_xz.worker.channel import report
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be written or loaded."""
+
+
+def say(message: str) -> None:
+    # One write, so that the lines of several ranks stay whole. The reader may be gone already.
+    with suppress(OSError, ValueError):
+        sys.stderr.write(f"xz.Resume: {message}\n")
+        sys.stderr.flush()
+
+
+def announce(action: str, name: str, step: int, message: str, *, event: bool = True) -> None:
+    """Log what happened to a checkpoint. One rank of those that know also makes it an event."""
+    say(message)
+    if event:
+        report("checkpoint", action=action, name=name, step=step, message=message)

@@ -1,0 +1,32 @@
+"""Walking the nested dicts and lists of a state dict."""
+
+from collections.abc import Callable
+from typing import Any
+
+SHARD = "xz.shard"
+
+Keys = tuple[Any, ...]
+
+
+def is_marker(value: Any) -> bool:
+    return isinstance(value, dict) and SHARD in value
+
+
+def rebuild(tree: Any, change: Callable[[Keys, Any], Any], path: Keys = ()) -> Any:
+    """Replace each leaf, in place where the container allows."""
+    if isinstance(tree, dict) and not is_marker(tree):
+        for key, value in tree.items():
+            tree[key] = rebuild(value, change, (*path, key))
+        return tree
+    if type(tree) in (list, tuple):
+        return type(tree)(rebuild(value, change, (*path, i)) for i, value in enumerate(tree))
+    return change(path, tree)
+
+
+def lookup(tree: Any, path: Keys) -> Any:
+    try:
+        for key in path:
+            tree = tree[key]
+    except (LookupError, TypeError):
+        return None
+    return tree
