@@ -1,0 +1,246 @@
+"""A run in the foreground on this computer, with its restarts. No hub is involved."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Protocol
+
+from jupyter_xz.launch.folders import LOGS, FetchOutput, find_output, new_output
+from jupyter_xz.launch.health import count_gpus
+from jupyter_xz.launch.logbook import Logbook
+from jupyter_xz.launch.run import Run, warm_up
+from jupyter_xz.launch.status import Status
+from jupyter_xz.launch.templates import share_template
+from jupyter_xz.launch.terminal import Terminal
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import BadInput, NotFound
+from jupyter_xz.specs.recovery import goodput, made_progress
+from jupyter_xz.specs.runs import Event, Outcome, Progress, Record, RunSpec
+from jupyter_xz.specs.tasks import TaskSpec
+from jupyter_xz.specs.units import parse_duration
+
+__all__ = ["InPlace", "View", "find_output", "run_in_terminal"]
+
+_UPDATE_INTERVAL = 0.2
+_TASK_OPTIONS = {
+    "image": "--image",
+    "flavor": "--flavor",
+    "resources": "--cpu, --memory or --accelerator",
+    "datasets": "--dataset",
+    "models": "--model",
+    "code": "--code",
+    "storages": "--storage",
+    "output": "--output",
+}
+
+
+class View(Protocol):
+    """Shows a run. No two calls overlap."""
+
+    def record(self, record: Record) -> None: ...
+    def update(self, status: Status) -> None: ...
+    def finish(self, status: Status) -> None: ...
+
+
+def _check(spec: TaskSpec, workdir: Path) -> None:
+    for name, option in _TASK_OPTIONS.items():
+        if getattr(spec, name):
+            raise BadInput(
+                f"{option} applies to a task, and this would run in place. "
+                "Add --submit, or leave the option out.",
+                field=name,
+            )
+    if not workdir.is_dir():
+        raise NotFound(f"There is no folder {workdir} to train in.", field="workdir")
+    if spec.program.kind == "script" and not os.path.exists(workdir / spec.program.target):
+        raise NotFound(f"There is no script {spec.program.target} in {workdir}.", field="program")
+
+
+class InPlace:
+    """Making one checks the request, starts the template and makes the output folder."""
+
+    def __init__(
+        self,
+        spec: TaskSpec,
+        workdir: Path,
+        secret_values: dict[str, str],
+        fetch_output: FetchOutput | None = None,
+    ) -> None:
+        _check(spec, workdir)
+        self._created_at = time.time()
+        self._spec = spec
+        env = {**os.environ, **spec.env, **secret_values}
+        env.pop("XZ_RUN_ID", None)
+        hang_timeout = parse_duration(spec.hang_timeout) if spec.hang_timeout else None
+        run_spec = RunSpec(
+            program=spec.program,
+            python=sys.executable,
+            workdir=str(workdir),
+            output_dir="",
+            log_dir="",
+            env=env,
+            nproc=spec.nproc or count_gpus(env) or 1,
+            grace=parse_duration(spec.grace),
+            hang_timeout=hang_timeout,
+            health_check=spec.health_check,
+            secrets=list(secret_values.values()),
+        )
+        warm_up(run_spec)
+        logs = _make_log_folder(spec.log_dir, workdir) if spec.log_dir else None
+        self.output = new_output(spec, workdir, fetch_output)
+        logs = logs or _make_log_folder(LOGS, self.output)
+        self.nproc = run_spec.nproc
+        self._run_spec = replace(run_spec, output_dir=str(self.output), log_dir=str(logs))
+        self.status = Status(name=self.output.name, output_dir=str(self.output), log_dir=str(logs))
+        self._logbook = Logbook(logs)
+        self._lock = threading.Lock()
+        self._history: list[Progress] = []
+        self._stop_requests = 0
+        self._expired = False
+
+    def stop(self) -> None:
+        """Stop with the grace, or if asked again, without. For any thread or signal handler."""
+        self._stop_requests += 1
+
+    def run(self, view: View) -> Status:
+        """Train to the end. An interrupt stops the run, and is raised once the run has gone."""
+        self._view = view
+        interrupted = False
+
+        def on_interrupt(*_: object) -> None:
+            nonlocal interrupted
+            interrupted = True
+            self.stop()
+
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGINT, on_interrupt) if on_main_thread else None
+        try:
+            self._attempts()
+        finally:
+            if previous is not None:
+                signal.signal(signal.SIGINT, previous)
+            self._logbook.close()
+        if error := self._logbook.error:
+            view.record(self._event("warning", f"The logs are not whole: {error}"))
+        view.finish(self.status)
+        if interrupted and self.status.state == "stopped":
+            raise KeyboardInterrupt
+        return self.status
+
+    def _attempts(self) -> None:
+        status, strikes, allowed = self.status, 0, self._spec.max_restarts
+        while True:
+            outcome, progress = self._attempt()
+            if made_progress(progress, self._history):
+                strikes = 0
+            self._history.append(progress)
+            self._measure(self._history)
+            ending = self._stop_requests or self._expired
+            if outcome.kind != "fault" or ending or strikes >= allowed:
+                break
+            strikes += 1
+            status.attempt += 1
+            status.state, status.reason = "scheduling", outcome.message
+            self._record(self._event("restart", f"Restarting ({strikes} of {allowed})"))
+        status.exit_code = outcome.exit_code
+        if outcome.kind == "succeeded":
+            status.state, status.reason = "succeeded", ""
+        elif outcome.kind == "stopped" and self._expired:
+            status.state = "expired"
+            status.reason = f"The time limit of {self._spec.time_limit} was reached"
+        elif outcome.kind == "stopped":
+            status.state, status.reason = "stopped", "Stopped on request"
+        else:
+            status.state, status.reason, status.error = "failed", outcome.message, outcome.detail
+            if outcome.kind == "fault" and allowed and not ending:
+                status.reason += f". Restarts with no progress used up --max-restarts {allowed}"
+
+    def _attempt(self) -> tuple[Outcome, Progress]:
+        status = self.status
+        limit = parse_duration(self._spec.time_limit) if self._spec.time_limit else float("inf")
+        run = Run(replace(self._run_spec, attempt=status.attempt), self._record)
+        try:
+            while (outcome := run.wait(_UPDATE_INTERVAL)) is None:
+                progress = run.progress
+                self._expired = time.time() - self._created_at >= limit
+                if self._stop_requests > 1:
+                    run.kill()
+                elif self._stop_requests or self._expired:
+                    run.stop()
+                    status.state = "stopping"
+                    status.reason = f"The ranks have {self._spec.grace} to save"
+                elif run.failure:
+                    status.state, status.reason = "stopping", run.failure.message
+                elif progress.first_step_at:
+                    status.state, status.reason = "running", ""
+                elif not status.attempt:
+                    status.reason = "Loading PyTorch"
+                self._measure([*self._history, progress])
+                with self._lock:
+                    self._logbook.flush()
+                    self._view.update(status)
+        except BaseException:
+            run.kill()
+            run.wait()
+            raise
+        return outcome, run.progress
+
+    def _measure(self, history: list[Progress]) -> None:
+        status, start, latest = self.status, self._created_at, history[-1]
+        status.goodput = goodput(history, created_at=start, admitted_at=start, now=time.time())
+        if latest.step is not None:
+            status.step, status.total_steps = latest.step, latest.total
+
+    def _event(self, kind: str, message: str) -> Event:
+        attempt = self.status.attempt
+        return Event(time=iso(time.time()), type=kind, message=message, node=0, attempt=attempt)
+
+    def _record(self, record: Record) -> None:
+        with self._lock:
+            self._logbook.write(record)
+            self._view.record(record)
+
+
+def _make_log_folder(name: str, parent: Path) -> Path:
+    folder = parent / os.path.expanduser(name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot keep logs in {folder}: {error.strerror}.", field="log_dir"
+        ) from None
+    return folder
+
+
+def run_in_terminal(
+    spec: TaskSpec,
+    workdir: Path,
+    secret_values: dict[str, str],
+    as_json: bool = False,
+    fetch_output: FetchOutput | None = None,
+) -> None:
+    """`jupyter xz train` in place. Raises TrainingError unless the run succeeds."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    share_template()
+    run = InPlace(spec, workdir, secret_values, fetch_output)
+    view = Terminal(sys.stderr if as_json else sys.stdout, name_ranks=run.nproc > 1)
+    view.note(f"{run.status.name} writes to {run.output}")
+    # Under nohup a hang-up is ignored, and must stay so.
+    endings = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in endings if on_main_thread else ():
+        signal.signal(number, lambda *_: run.stop())
+    try:
+        run.run(view)
+    except KeyboardInterrupt:
+        pass  # the status says so, and how to go on
+    finally:
+        for number in endings if on_main_thread else ():
+            signal.signal(number, signal.SIG_DFL)
+    if as_json:
+        print(json.dumps(asdict(run.status), indent=2))
+    run.status.raise_unless_succeeded()
