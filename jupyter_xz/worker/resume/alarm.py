@@ -9,6 +9,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,15 +18,14 @@ _forking = threading.local()
 
 
 class Alarm:
-    def __init__(self, on_ring: Callable[[], None]) -> None:
-        """`on_ring` runs once, on a thread of its own."""
+    def __init__(self) -> None:
         self.rang = False
-        self._on_ring = on_ring
         self._handler: Any = signal.SIG_DFL
         self._descriptor = -1
         self._pipe = -1
 
-    def arm(self) -> None:
+    def arm(self, on_ring: Callable[[], None]) -> None:
+        """`on_ring` runs once, on a thread of its own."""
         if threading.current_thread() is not threading.main_thread():
             return  # only that thread may handle signals
         source, self._pipe = os.pipe()
@@ -33,7 +33,8 @@ class Alarm:
         self._descriptor = signal.set_wakeup_fd(self._pipe, warn_on_full_buffer=False)
         self._handler = signal.signal(signal.SIGTERM, self._handle) or signal.SIG_DFL
         _armed.append(self)
-        threading.Thread(target=self._listen, args=(source,), name="xz-alarm", daemon=True).start()
+        listen = partial(self._listen, source, on_ring)
+        threading.Thread(target=listen, name="xz-alarm", daemon=True).start()
 
     def disarm(self) -> None:
         if self in _armed:
@@ -51,7 +52,7 @@ class Alarm:
         if callable(self._handler):
             self._handler(number, frame)
 
-    def _listen(self, source: int) -> None:
+    def _listen(self, source: int, on_ring: Callable[[], None]) -> None:
         heard = False
         with open(source, "rb", buffering=0) as pipe:
             while numbers := pipe.read(64):
@@ -60,7 +61,7 @@ class Alarm:
                         os.write(self._descriptor, numbers)
                 if signal.SIGTERM in numbers and not heard:
                     heard = self.rang = True
-                    threading.Thread(target=self._on_ring, name="xz-rescue", daemon=True).start()
+                    threading.Thread(target=on_ring, name="xz-rescue", daemon=True).start()
 
 
 def _before_fork() -> None:

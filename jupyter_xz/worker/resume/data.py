@@ -8,7 +8,7 @@ import copy
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
@@ -202,8 +202,9 @@ class Batches:
         """The batches of `at`'s epoch that are not yet taken."""
         loader = self._loader
         if not self._ordinary:
-            if getattr(loader, "persistent_workers", False):
-                loader._iterator = None  # old workers carry the last epoch's random state
+            if type(loader) is DataLoader and loader.persistent_workers:
+                loader = copy.copy(loader)  # old workers would carry the last epoch's random state
+                vars(loader).update(persistent_workers=False, _iterator=None)
             batches: Iterator[Any] = iter(loader)
             for _ in islice(batches, at.taken):
                 pass
@@ -226,8 +227,7 @@ class Batches:
             sampler = "sampler" if loader.batch_sampler is None else "batch_sampler"
             vars(self._copy).update({sampler: self._plan}, _iterator=None, in_order=True)
         self._copy.generator = torch.Generator().manual_seed(at.seed)
-        batches = iter(self._copy)
-        return batches
+        return cast(Iterator[Any], iter(self._copy))
 
     def _remainder(self, at: Position) -> Iterator[Any]:
         sampler, batcher = self._sampler, self._loader.batch_sampler

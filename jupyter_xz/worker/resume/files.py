@@ -34,7 +34,8 @@ def read(source: Path | IO[bytes], name: str) -> Any:
     try:
         # Its own list is left alone: on the way out, the context would take from that too.
         known = torch.serialization.get_safe_globals()
-        with torch.serialization.safe_globals([t for t in _numpy_types() if t not in known]):
+        extra = [kind for kind in (bytes, *_numpy_types()) if kind not in known]
+        with torch.serialization.safe_globals(extra):
             return torch.load(source, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL (\S+)", str(error))

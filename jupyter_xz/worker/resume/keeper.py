@@ -64,7 +64,7 @@ class Keeper:
         self._objects = objects
         self._ledger = Ledger(peers)
         self._copies = Copies(on_host=False)
-        self._size = 0
+        self._size = NEVER_COPY  # until the first step has shown what the optimizer adds
         self._read_seconds: deque[float] = deque(maxlen=3)
         self._began = time.monotonic()
         self._optimized = False

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 from torch.optim.lr_scheduler import LRScheduler
 
 from jupyter_xz.worker.resume.frozen import Frozen, freeze, size_of
@@ -16,6 +17,7 @@ from jupyter_xz.worker.resume.frozen import Frozen, freeze, size_of
 # What is a rank's own goes to every other rank whenever it changes, so it has to be small.
 OWN_LIMIT = 256 * 1024
 
+_SHARED = (nn.Module, LRScheduler, GradScaler)
 _UNSUPPORTED = {
     "FullyShardedDataParallel": "Shard the model with fully_shard (FSDP2).",
     "ZeroRedundancyOptimizer": "Use a plain optimizer, or shard with fully_shard (FSDP2).",
@@ -97,7 +99,7 @@ class Objects:
                 states[name] = freeze(state)
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 raise TypeError(f"xz.Resume cannot save {name}'s state_dict(): {error}") from None
-            shared = isinstance(item, (nn.Module, LRScheduler)) or hasattr(item, "param_groups")
+            shared = isinstance(item, _SHARED) or hasattr(item, "param_groups")
             if not shared and _small(states[name].tensors):
                 self._own.add(name)
         return states

@@ -74,7 +74,7 @@ class Resume:
         self._folder = Folder(Path(directory).expanduser().absolute(), _count(keep, "keep", 1))
         self._objects = Objects(objects)
         self._grace = float(os.environ.get("XZ_GRACE", 30))
-        self._alarm = Alarm(self._rescue)
+        self._alarm = Alarm()
         self._cleanup = ExitStack()
         self._phase = "new"
         self._step = 0
@@ -126,7 +126,7 @@ class Resume:
             if sharded
             else Saver(self._folder, peers, self._grace)
         )
-        self._alarm.arm()
+        self._alarm.arm(self._rescue)
         self._phase = "entered"
         return self
 

@@ -1,0 +1,179 @@
+"""A training script with everything that makes resuming hard. Its argument is JSON: see OPTIONS."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+import jupyter_xz as xz
+
+OPTIONS = {
+    "samples": 48,
+    "batch": 4,
+    "epochs": 3,
+    "workers": 0,
+    "width": 16,  # from 512 on, the state is too large to copy on every step
+    "accumulate": 1,
+    "log_reduce": False,  # between optimizer.step and scheduler.step
+    "ddp": {},
+    "compress": False,
+    "bare": False,  # give Resume the module inside DDP
+    "fsdp": False,
+    "every": None,
+    "keep": 3,
+    "pause": 0,
+    "save_seconds": 0,
+    "faults": [],  # [rank or None for all, step, place, action]
+}
+options = SimpleNamespace(**OPTIONS | json.loads(sys.argv[1]))
+output = Path(os.environ["XZ_OUTPUT_DIR"])
+attempt = int(os.environ.get("XZ_ATTEMPT", 0))
+if "RANK" in os.environ:
+    dist.init_process_group("gloo")
+rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def note(kind, **fields):
+    with (output / "trace.jsonl").open("a") as trace:
+        trace.write(json.dumps({"kind": kind, "attempt": attempt, "rank": rank, **fields}) + "\n")
+
+
+def reach(place, step):
+    for who, when, where, action in options.faults:
+        if who in (rank, None) and (when, where) == (step, place):
+            if action == "raise":
+                raise ValueError("a bug")
+            if action == "freeze":
+                time.sleep(3600)
+            elif action == "group":
+                os.killpg(0, signal.SIGTERM)
+            elif isinstance(action, float):
+                threading.Timer(action, os.kill, (os.getpid(), signal.SIGTERM)).start()
+            else:
+                os.kill(os.getpid(), getattr(signal, action))
+
+
+class Noisy(Dataset):
+    def __len__(self):
+        return options.samples
+
+    def __getitem__(self, index):
+        noise = torch.randn(8) + random.random() + float(np.random.rand())
+        return index, torch.arange(8.0).mul(index).sin() + noise / 10, math.cos(index)
+
+
+class Tally:
+    """State that differs from rank to rank."""
+
+    total = 0
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        self.total = state["total"]
+
+
+def digest(*tensors):
+    whole = [t.full_tensor() if hasattr(t, "full_tensor") else t for t in tensors]
+    return hashlib.sha256(b"".join(t.detach().numpy().tobytes() for t in whole)).hexdigest()
+
+
+def slow_save(state, file, save=torch.save, **keywords):
+    if str(file).endswith("model.pt"):
+        reach("save", run.step)
+        time.sleep(options.save_seconds)
+    save(state, file, **keywords)
+
+
+torch.save = slow_save
+torch.manual_seed(0)
+width = options.width
+model = net = nn.Sequential(
+    *(nn.Linear(8, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(0.2)),
+    *(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)),
+)
+if options.fsdp:
+    from torch.distributed.fsdp import fully_shard
+
+    for part in (net[0], net[4], net):
+        fully_shard(part)
+elif ranks > 1:
+    model = nn.parallel.DistributedDataParallel(net, **options.ddp)
+    if options.compress:
+        model.register_comm_hook(None, fp16_compress_hook)
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: np.cos(n / 50))
+scaler = torch.amp.GradScaler("cpu", growth_interval=3, enabled=not options.fsdp)
+for seed in (torch.manual_seed, random.seed, np.random.seed):
+    seed(rank + 1)
+data, tally = Noisy(), Tally()
+sampler = DistributedSampler(data, ranks, rank)
+loader = DataLoader(data, options.batch, sampler=sampler, num_workers=options.workers)
+
+
+def state():
+    moments = [value for each in optimizer.state.values() for _, value in sorted(each.items())]
+    return {
+        "weights": digest(*net.parameters()),
+        "buffers": digest(*net.buffers()),
+        "moments": digest(*moments),
+        "rest": [float(scheduler.get_last_lr()[0]), scaler.get_scale(), tally.total],
+    }
+
+
+with xz.Resume(
+    model=net if options.bare else model,
+    optimizer=optimizer,
+    scheduler=scheduler,
+    scaler=scaler,
+    tally=tally,
+    every=options.every,
+    keep=options.keep,
+) as run:
+    note("start", step=run.step, **state())
+    reach("start", run.step)
+    for indices, inputs, targets in run.batches(loader, epochs=options.epochs):
+        step = run.step
+        draws = [random.random(), np.random.rand(), torch.rand(()).item()]
+        note("step", step=step, epoch=run.epoch, samples=indices.tolist(), draws=draws)
+        reach("forward", step)
+        time.sleep(options.pause)
+        tally.total += int(indices.sum())
+        update = (step + 1) % options.accumulate == 0
+        with (
+            model.no_sync() if not update and hasattr(model, "no_sync") else contextlib.ExitStack()
+        ):
+            loss = nn.functional.mse_loss(model(inputs)[:, 0], targets.float())
+            reach("backward", step)
+            scaler.scale(loss).backward()
+        if update:
+            reach("optimizer", step)
+            scaler.step(optimizer)
+            scaler.update()
+            reach("scheduler", step)
+            if options.log_reduce:
+                dist.all_reduce(loss.detach())
+            scheduler.step()
+            optimizer.zero_grad()
+        reach("end", step)
+    reach("after", run.step)
+note("final", step=run.step, **state())
+if dist.is_initialized():
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,117 @@
+"""Training jobs for the tests of xz.Resume: on several ranks, and in this process."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import jupyter_xz as xz
+from jupyter_xz.launch.run import Run
+from jupyter_xz.specs.runs import Event, LogLine, Program, RunSpec
+
+SCRIPT = Path(__file__).parents[1] / "resume" / "scripts" / "train.py"
+
+
+class Job:
+    """Runs SCRIPT through the launcher, one attempt at a time."""
+
+    def __init__(self, output, nproc=3, **options):
+        self.output = Path(output)
+        self.output.mkdir(parents=True, exist_ok=True)
+        self.nproc = nproc
+        self.options = options
+        self.attempt = -1
+        self.records = []
+
+    def start(self, *faults, nproc=None, grace=30, hang_timeout=None, **options):
+        self.attempt += 1
+        self.records = []
+        argument = json.dumps(self.options | options | {"faults": faults})
+        spec = RunSpec(
+            program=Program(target=str(SCRIPT), args=[argument]),
+            python=sys.executable,
+            workdir=str(self.output),
+            output_dir=str(self.output),
+            log_dir=str(self.output / "logs"),
+            env={k: v for k, v in os.environ.items() if not k.startswith("PYTEST")}
+            | {"OMP_NUM_THREADS": "1"},
+            nproc=nproc or self.nproc,
+            attempt=self.attempt,
+            grace=grace,
+            hang_timeout=hang_timeout,
+        )
+        return Run(spec, self.records.append)
+
+    def run(self, *faults, **options):
+        """One attempt. With no faults it has to succeed, and with some it must not."""
+        run = self.start(*faults, **options)
+        outcome = run.wait(300)
+        run.kill()
+        assert outcome and (outcome.kind == "succeeded") != bool(faults), self.log()
+        return outcome
+
+    def log(self, rank=...):
+        lines = (r for r in self.records if isinstance(r, LogLine) and rank in (r.rank, ...))
+        return "\n".join(line.text for line in lines)
+
+    def events(self):
+        return [r.message for r in self.records if isinstance(r, Event) and r.type == "checkpoint"]
+
+    def checkpoints(self):
+        return sorted(path.name for path in self.output.glob("checkpoints/step-*"))
+
+    def trace(self, kind):
+        path = self.output / "trace.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["kind"] == kind]
+
+    def starts(self):
+        """The step at which each attempt began."""
+        return [entry["step"] for entry in self.trace("start") if entry["rank"] == 0]
+
+    def result(self):
+        """The last word on each rank's every step, and on its final state."""
+        entries = self.trace("step") + self.trace("final")
+        return {(e["kind"], e["step"], e["rank"]): e | {"attempt": None} for e in entries}
+
+
+class Counter:
+    """The least that can be trained: its tensor says how many steps were applied to it."""
+
+    def __init__(self, size=4):
+        self.value = torch.zeros(size)
+
+    def state_dict(self):
+        return {"value": self.value}
+
+    def load_state_dict(self, state):
+        self.value.copy_(state["value"])
+
+
+def count_to(total, directory, **options):
+    """Train a Counter in this process. Returns the step that it resumed from."""
+    counter = Counter()
+    with xz.Resume(counter=counter, directory=directory, **options) as run:
+        first = run.step
+        assert counter.value.tolist() == [first] * 4
+        for _ in run.steps(total):
+            counter.value += 1
+    return first
+
+
+def small_model(width=4):
+    """A model, its optimizer and a function that trains them for one step."""
+    torch.manual_seed(0)
+    layers = (nn.Linear(2, width), nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, width))
+    model = nn.Sequential(*layers)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train():
+        optimizer.zero_grad()
+        model(torch.randn(3, 2)).square().mean().backward()
+        optimizer.step()
+
+    return model, optimizer, train
