@@ -1,18 +1,23 @@
 """Images: how they are named, and what a node needs to start from one."""
 
+import ipaddress
 import os
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_name
+from jupyter_xz.specs.work import HOST_IMAGE
 
 DOCKER_HUB = "docker.io"
+DETAILS_FORMAT = 1  # of what the catalog keeps with a version of an image
 TOOLBOX = "/opt/jupyter-xz"  # where a container sees the toolbox
 TOOLBOX_FILE = "toolbox.json"
 TOOLBOX_FORMAT = 1
+IMAGE_FILE = "image.json"  # in a container node's folder: what the engine knows of its image
 # On an image that holds only a `host` machine's environment: the Python that it needs.
 HOST_LABEL = "jupyter-xz.host-python"
 
@@ -29,6 +34,20 @@ class Reference:
     repository: str
     tag: str | None
     digest: str | None
+
+    @property
+    def is_loopback(self) -> bool:
+        host = re.sub(r":\d+$", "", self.registry).strip("[]")
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    @property
+    def may_be_plain(self) -> bool:
+        """Whether the registry may speak HTTP with no TLS."""
+        listed = os.environ.get("XZ_INSECURE_REGISTRIES", "").replace(",", " ").split()
+        return self.is_loopback or self.registry in listed
 
     def __str__(self) -> str:
         tag = f":{self.tag}" if self.tag else ""
@@ -58,6 +77,18 @@ def parse_reference(text: str, field: str | None = None, *, to_push: bool = Fals
     return Reference(registry, repository, tag or (None if digest else "latest"), digest)
 
 
+def check_image_name(name: str) -> None:
+    check_name(name)
+    if name == HOST_IMAGE:
+        raise BadInput(
+            "`host` stands for this computer's Python. Choose another name.", field="name"
+        )
+
+
+def python_version() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
 def toolbox_folder(home: Path) -> Path:
     return Path(os.environ.get("XZ_TOOLBOX") or home / "toolbox").expanduser().resolve()
 
@@ -71,7 +102,7 @@ class ImageSpec(Spec):
     description: str = ""
 
     def __post_init__(self) -> None:
-        check_name(self.name)
+        check_image_name(self.name)
         parse_reference(self.reference, "reference")
 
 

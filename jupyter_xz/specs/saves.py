@@ -5,19 +5,20 @@ from typing import Literal
 
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
-from jupyter_xz.specs.images import parse_reference
+from jupyter_xz.specs.images import check_image_name, parse_reference
 from jupyter_xz.specs.names import check_name
 
 SaveKind = Literal["image", "model", "code"]
 SaveState = Literal["running", "succeeded", "failed", "cancelled"]
 MOST_PATHS = 10_000
+STAGING = "saves"  # in a node's folder: where its agent leaves a save for the hub
 
 
 @dataclass(kw_only=True)
 class SaveSource(Spec):
     """What to save.
 
-    `paths` are as `machine` sees them, and a relative one starts where its IDE opens. With no
+    `paths` are as `machine` sees them, and a relative one starts at `/work`. With no
     machine they are on the hub's computer, and a relative one starts at its Jupyter server's root.
     """
 
@@ -28,8 +29,6 @@ class SaveSource(Spec):
 
     def __post_init__(self) -> None:
         if self.kind == "image":
-            if not self.machine:
-                raise BadInput("Name the machine to save, with --machine.", field="machine")
             if self.paths:
                 raise BadInput("An image holds a whole machine, so name no paths.", field="paths")
         elif self.base is not None:
@@ -48,7 +47,7 @@ class SaveSpec(SaveSource):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_name(self.name)
+        (check_image_name if self.kind == "image" else check_name)(self.name)
         if self.push is not None:
             if self.kind != "image":
                 raise BadInput("Only an image can be pushed.", field="push")

@@ -1,0 +1,138 @@
+"""The saves and pushes that are under way, and the one that a hand-off needs."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jupyter_xz.hub.machine_lifecycle import MachineRecord
+from jupyter_xz.hub.records import new_id
+from jupyter_xz.hub.save_steps import AGENT_SECONDS, Saving, push
+from jupyter_xz.images.environment import kept_change
+from jupyter_xz.images.jobs import Job
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import Conflict, NotFound, Unavailable, XzError
+from jupyter_xz.specs.saves import Contents, Save, SaveKind, SaveSource, SaveSpec
+
+if TYPE_CHECKING:
+    from jupyter_xz.hub.core import Hub
+    from jupyter_xz.hub.images import Images
+
+MOST_AT_ONCE = 16
+_MOST_REMEMBERED = 100
+
+
+class Saves:
+    def __init__(self, hub: "Hub", images: "Images") -> None:
+        self._hub, self._images = hub, images
+        self._lock = threading.Lock()
+        self._saves: dict[str, tuple[Save, Job]] = {}
+        self._hand_offs: dict[str, threading.Lock] = {}
+
+    def preview(self, source: SaveSource, root: Path) -> Contents:
+        return Saving(self._hub, source, root).preview()
+
+    def start(self, spec: SaveSpec, root: Path) -> Save:
+        """`root` is what paths are relative to when no machine is named."""
+        saving, save = Saving(self._hub, spec, root), _new(spec.kind, spec.name, spec.machine)
+        return self._run(save, lambda job: saving.run(spec, save, job))
+
+    def push(self, text: str, reference: str) -> Save:
+        image = self._images.find(text)
+        save = _new("image", image.name, None)
+        if image.name != image.reference:
+            save.name, _, save.version = image.name.partition(":")
+        return self._run(save, lambda job: push(self._images, image, reference, save, job))
+
+    def for_hand_off(self, machine: str) -> str:
+        """The machine's own image, or one that also holds the packages changed since."""
+        record = self._hub.machines.records.get(machine)
+        if record.status.state != "running":
+            return self._for_stopped(record)
+        with self._hand_offs.setdefault(record.id, threading.Lock()):
+            agent = self._hub.machines.agent(machine)
+            software = agent.call("POST", "save/change", json={}, timeout=AGENT_SECONDS)
+            if software is None:
+                return str(record.spec.image)
+            if saved := self._saved_before(record, software):
+                return saved
+            spec = SaveSpec(
+                kind="image",
+                machine=machine,
+                name=f"{record.name[:116]}-environment",
+                description=f"The packages of the machine {record.name}, saved for its tasks",
+            )
+            key = self.start(spec, Path()).id
+            self._saves[key][1].ended.wait()
+        if (save := self.show(key)).state != "succeeded":
+            raise XzError(f"The machine's packages could not be saved for the task: {save.reason}")
+        return f"{save.name}:{save.version}"
+
+    def _for_stopped(self, record: MachineRecord) -> str:
+        """Only a running machine can be saved, and a task must not silently lack its packages."""
+        kept = record.status.image == record.spec.image
+        if not (software := kept and kept_change(record.folder / "env")):
+            return str(record.spec.image)
+        if saved := self._saved_before(record, software):
+            return saved
+        raise Conflict(
+            f"The machine {record.name!r} has packages that are in no image. Start it, so that "
+            "they can be saved for the task, or choose an --image."
+        )
+
+    def _saved_before(self, record: MachineRecord, software: str) -> str | None:
+        for asset in self._images.catalog.list("image"):
+            for version in asset.versions:
+                made = version.details.get("from"), version.details.get("software")
+                if made == (record.spec.image, software):
+                    return f"{asset.name}:{version.version}"
+        return None
+
+    def show(self, key: str) -> Save:
+        if key not in self._saves:
+            raise NotFound(
+                "The hub knows no such save. If it restarted meanwhile, the save made a whole "
+                "version or none: look in the catalog."
+            )
+        save, job = self._saves[key]
+        state = job.state  # first, so that an ended save shows all that it made
+        done = min(job.done_bytes, job.total_bytes or job.done_bytes)
+        return replace(
+            save, state=state, reason=job.reason, done_bytes=done, total_bytes=job.total_bytes
+        )
+
+    def every(self) -> list[Save]:
+        with self._lock:
+            return [self.show(key) for key in reversed(self._saves)]
+
+    def cancel(self, key: str) -> Save:
+        self.show(key)
+        job = self._saves[key][1]
+        job.cancelled.set()
+        job.ended.wait(5)
+        return self.show(key)
+
+    def close(self) -> None:
+        jobs = [job for _, job in list(self._saves.values())]
+        for job in jobs:
+            job.cancelled.set()
+        for job in jobs:
+            job.ended.wait(5)
+
+    def _run(self, save: Save, work: Callable[[Job], None]) -> Save:
+        job = Job()
+        with self._lock:
+            ended = [key for key, (_, other) in self._saves.items() if other.ended.is_set()]
+            if len(self._saves) - len(ended) >= MOST_AT_ONCE:
+                raise Unavailable(f"{MOST_AT_ONCE} saves are under way. Wait for one to end.")
+            for key in ended[:-_MOST_REMEMBERED]:
+                del self._saves[key]
+            self._saves[save.id] = save, job
+        job.start(lambda: work(job))
+        return self.show(save.id)
+
+
+def _new(kind: SaveKind, name: str, machine: str | None) -> Save:
+    return Save(id=new_id(), kind=kind, name=name, machine=machine, created_at=iso(time.time()))

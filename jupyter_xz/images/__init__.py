@@ -1,0 +1,1 @@
+"""File-system differences, OCI layers and registries."""
