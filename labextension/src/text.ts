@@ -36,5 +36,5 @@ export function formatTime(time: string): string {
 }
 
 export function formatAge(time: string): string {
-  return Time.formatHuman(time);
+  return Time.formatHuman(time, 'narrow');
 }

@@ -88,6 +88,15 @@ export interface components {
             /** Expires At */
             expires_at: string | null;
         };
+        /** Check */
+        Check: {
+            /** Name */
+            name: string;
+            /** Ok */
+            ok: boolean;
+            /** Detail */
+            detail: string;
+        };
         /** Clone */
         Clone: {
             /**
@@ -152,6 +161,11 @@ export interface components {
              * @default
              */
             path: string;
+        };
+        /** Command */
+        Command: {
+            /** Command */
+            command: string[];
         };
         /**
          * Contents
@@ -322,6 +336,8 @@ export interface components {
         Info: {
             /** Version */
             version: string;
+            /** Pid */
+            pid: number;
             /** Machine */
             machine: string | null;
             /** Work */
@@ -559,6 +575,30 @@ export interface components {
              */
             idle_stop: string | null;
         };
+        /** Metrics */
+        Metrics: {
+            /** Time */
+            time: number;
+            /** Attempt */
+            attempt: number;
+            /** Rank */
+            rank: number;
+            /** Step */
+            step: number;
+            /** Values */
+            values: {
+                [key: string]: number;
+            };
+        };
+        /** MetricsPage */
+        MetricsPage: {
+            /** Points */
+            points: components["schemas"]["Metrics"][];
+            /** Cursor */
+            cursor: string;
+            /** More */
+            more: boolean;
+        };
         /** Mount */
         Mount: {
             /** Kind */
@@ -658,6 +698,18 @@ export interface components {
             size_bytes: number;
         };
         /**
+         * Problem
+         * @description Why a request failed.
+         */
+        Problem: {
+            /** Code */
+            code: string;
+            /** Message */
+            message: string;
+            /** Field */
+            field: string | null;
+        };
+        /**
          * Program
          * @description A script's path, a module's name, or a shell command (which takes no `args`).
          */
@@ -672,6 +724,11 @@ export interface components {
             target: string;
             /** Args */
             args: string[];
+        };
+        /** PushSpec */
+        PushSpec: {
+            /** Reference */
+            reference: string;
         };
         /** Queue */
         Queue: {
@@ -799,7 +856,7 @@ export interface components {
          * SaveSource
          * @description What to save.
          *
-         *     `paths` are as `machine` sees them, and a relative one starts where its IDE opens. With no
+         *     `paths` are as `machine` sees them, and a relative one starts at `/work`. With no
          *     machine they are on the hub's computer, and a relative one starts at its Jupyter server's root.
          */
         SaveSource: {
@@ -852,6 +909,11 @@ export interface components {
              * @default null
              */
             push: string | null;
+        };
+        /** Snapshot */
+        Snapshot: {
+            /** Id */
+            id: string;
         };
         /**
          * Storage
@@ -959,6 +1021,11 @@ export interface components {
             conflicts: string[];
             /** Errors */
             errors: string[];
+            /**
+             * Stale
+             * @default false
+             */
+            stale: boolean;
             /** Pending Files */
             pending_files: string[];
             /** Held */

@@ -25,7 +25,7 @@ export function FlavorField(props: PickerProps) {
     flavor.name,
     `${flavor.name} (${describeResources(flavor)})`,
   ]);
-  choices.unshift(['', props.unset ?? trans.__("The queue's")]);
+  choices.unshift(['', props.unset ?? trans.__("The queue's default")]);
   return <SelectField {...props} label={trans.__('Flavor')} choices={choices} />;
 }
 

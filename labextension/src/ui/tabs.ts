@@ -19,6 +19,7 @@ export function openTab(kind: string, name: string, content: () => React.ReactNo
   if (!open.has(id)) {
     const tab = new MainAreaWidget({ content: new View(content) });
     tab.id = id;
+    tab.toolbar.hide();
     tab.content.addClass('jp-xz-tab');
     tab.content.title.label = name;
     tab.content.title.icon = xzIcon;
