@@ -1,6 +1,12 @@
 """What a machine or task has mounted, and how its sync stands."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+from jupyter_xz.specs.base import Spec
+from jupyter_xz.specs.storages import Location
+
+MOUNT_ROOT = "/work/mount"
 
 
 @dataclass(kw_only=True)
@@ -10,6 +16,8 @@ class Mount:
     version: str | None
     path: str
     read_only: bool
+    also_at: str | None = None
+    lazy: bool = False
 
 
 @dataclass(kw_only=True)
@@ -17,11 +25,44 @@ class MountPlan:
     """What an agent needs to keep one mount in step with its source."""
 
     mount: Mount
-    folder: str  # where the agent sees it, writable
+    source: Location = field(repr=False)
+    # direct: the runtime binds the source. copy: a local copy is synced. lazy: rclone mounts it.
+    method: Literal["direct", "copy", "lazy"]
+    folder: str  # holds the copy and its record, or rclone's cache
+    size_limit: int | None = None
+    writers_lock: str | None = None  # shared by all who may write, so that none is sealed out
+
+
+@dataclass(kw_only=True)
+class HeldDeletion:
+    """A mass deletion that waits to be confirmed or undone."""
+
+    mount: str  # its path
+    files: int
 
 
 @dataclass(kw_only=True)
 class SyncStatus:
     pending: int = 0
-    conflicts: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)  # paths of the conflict copies
     errors: list[str] = field(default_factory=list)
+    stale: bool = False  # changes at a source could not be fetched
+    pending_files: list[str] = field(default_factory=list)  # the first of them
+    held: list[HeldDeletion] = field(default_factory=list)
+    unsynced: list[str] = field(default_factory=list)  # in /work/mount but in no mount
+
+    def add(self, other: "SyncStatus") -> None:
+        self.pending += other.pending
+        self.stale |= other.stale
+        self.conflicts += other.conflicts
+        self.errors += other.errors
+        self.pending_files += other.pending_files
+        self.held += other.held
+        self.unsynced += other.unsynced
+
+
+@dataclass(kw_only=True)
+class SyncRequest(Spec):
+    deletions: Literal["confirm", "undo"] | None = None  # what becomes of held deletions
+    mount: str | None = None  # a mount's path or name; all of them if missing
+    wait: bool = True

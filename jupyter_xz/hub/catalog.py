@@ -1,0 +1,307 @@
+"""Datasets, models, code packages and images. A version appears whole or not at all."""
+
+import builtins
+import json
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jupyter_xz.hub.asset_rows import AssetRows, Draft, check_change
+from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.storages import Storages
+from jupyter_xz.specs.assets import Asset, AssetChange, AssetKind, AssetSpec, Source, Version
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, TooLarge, XzError
+from jupyter_xz.specs.storages import Location, clean_path
+from jupyter_xz.specs.units import format_size, parse_size
+from jupyter_xz.storage.base import explain, open_store
+from jupyter_xz.storage.folders import Items, check_items, fill, local_items
+from jupyter_xz.storage.staging import try_lock
+
+# For each kind and name, who uses it, and in which version.
+Uses = dict[tuple[str, str], list[tuple[str, str | None]]]
+_MEASURE_SECONDS = 3
+
+
+class Catalog:
+    def __init__(
+        self, db: Database, home: Path, owner: str, storages: Storages, uses: Callable[[], Uses]
+    ) -> None:
+        self._db = db
+        self._storages = storages
+        self._uses = uses
+        self._locks = home / "writers"
+        self._locks.mkdir(exist_ok=True)
+        self._measuring: set[str] = set()
+        self.rows = AssetRows(db, owner)
+        self.on_delete: builtins.list[Callable[[AssetKind], None]] = []
+        debris = [(row[0], row[1]) for row in db.execute("SELECT * FROM debris")]
+        if debris:
+            threading.Thread(target=self._sweep, args=(debris,), daemon=True).start()
+
+    def get(self, kind: AssetKind, name: str) -> Asset:
+        return self._view(self.rows.asset(kind, name), self._uses())
+
+    def list(
+        self,
+        kind: AssetKind | None = None,
+        *,
+        search: str = "",
+        favorite: bool = False,
+        source: Source | None = None,
+    ) -> builtins.list[Asset]:
+        """Favourites first. Every word of `search` must be in the name, description or a tag."""
+        uses, words = self._uses(), search.casefold().split()
+        found = []
+        for asset in (self._view(row, uses) for row in self.rows.every(kind)):
+            text = " ".join((asset.name, asset.description, asset.type, asset.use, *asset.tags))
+            if (
+                all(word in text.casefold() for word in words)
+                and (asset.favorite or not favorite)
+                and any(source in (None, version.source) for version in asset.versions)
+            ):
+                found.append(asset)
+        return found
+
+    def version(self, kind: AssetKind, name: str, version: str | None = None) -> Version:
+        return self._version_view(self.rows.version(self.rows.asset(kind, name), version))
+
+    def location(self, version: sqlite3.Row) -> Location:
+        if version["storage_id"] is None:
+            raise BadInput("This version has no files.")
+        return self._storages.location(version["storage_id"]).below(version["prefix"])
+
+    def writers_lock(self, version: sqlite3.Row) -> Path:
+        return self._locks / str(version["id"])
+
+    def add(
+        self,
+        kind: AssetKind,
+        spec: AssetSpec,
+        source: Source,
+        files: Iterable[tuple[Path, str]] | None,
+        *,
+        details: dict[str, Any] | None = None,
+        size_bytes: int = 0,
+        key: str | None = None,
+        progress: Callable[[int], None] = lambda done: None,
+    ) -> Asset:
+        """Add a version from local paths and their names in it, or with None one with no files.
+
+        A `key` that was used before adds nothing. `progress` hears the bytes stored so far, and
+        may raise to cancel.
+        """
+        if key is None or self.version_with_key(kind, spec.name, key) is None:
+            draft = Draft(source=source, details=details or {}, size_bytes=size_bytes, key=key)
+            if files is None:
+                self.rows.insert(kind, spec, draft)
+            else:
+                self.store(kind, spec, draft, local_items(files), progress)
+        return self.get(kind, spec.name)
+
+    def version_with_key(self, kind: AssetKind, name: str, key: str) -> str | None:
+        asset = self.rows.find(kind, name)
+        rows = self.rows.versions(asset) if asset else []
+        return next((f"v{row['number']}" for row in rows if row["key"] == key), None)
+
+    def store(
+        self,
+        kind: AssetKind,
+        spec: AssetSpec,
+        draft: Draft,
+        items: Items,
+        progress: Callable[[int], None] = lambda done: None,
+    ) -> None:
+        check_change(kind, spec)
+        check_items(items)
+        draft.size_bytes = sum(size for size, _ in items.values())
+        draft.files = sum(not key.endswith("/") for key in items)
+        self.check_size(kind, spec, draft.size_bytes)
+        draft.storage_id, draft.prefix = self._storages.id_of(spec.storage), f"xz/{kind}/{draft.id}"
+        top = self._storages.location(draft.storage_id)
+        if not top.writable:
+            raise BadInput(f"{top.url} refuses writes. Choose another storage.", field="storage")
+        location = top.below(draft.prefix)
+        self._db.execute("INSERT INTO debris VALUES (?, ?)", draft.storage_id, draft.prefix)
+        try:
+            if not location.is_bucket:
+                # Not its parents: a missing one is a file system that is not mounted.
+                for folder in ("xz", f"xz/{kind}", draft.prefix):
+                    Path(top.url, folder).mkdir(exist_ok=True)
+            fill(open_store(location), items, progress)
+            self.rows.insert(kind, spec, draft)
+        except BaseException as error:
+            self._sweep([(draft.storage_id, draft.prefix)])
+            if isinstance(error, OSError):
+                raise XzError(f"{top.url} cannot be written: {explain(error)}") from None
+            raise
+
+    def register(self, kind: AssetKind, spec: AssetSpec, prefix: str) -> None:
+        """Add a folder of a storage where it lies."""
+        check_change(kind, spec)
+        draft = Draft(source="Upload", in_place=True, prefix=clean_path(prefix, "prefix"))
+        draft.storage_id = self._storages.id_of(spec.storage)
+        location = self._storages.location(draft.storage_id).below(draft.prefix)
+        parts = (location.url if location.is_bucket else str(Path(location.url).resolve())).split(
+            "/"
+        )
+        if self._db.execute(
+            "SELECT 1 FROM versions WHERE NOT in_place AND id IN (SELECT value FROM json_each(?))",
+            json.dumps(parts),
+        ):
+            raise BadInput(
+                "That folder belongs to another asset, and goes when that is deleted. Clone it.",
+                field="prefix",
+            )
+        if not location.is_bucket and not Path(location.url).is_dir():
+            raise NotFound(f"{location.url} is not a directory.", field="prefix")
+        if location.is_bucket and not open_store(location).children(None).entries:
+            raise NotFound(f"Nothing lies under {location.url}/. Check the prefix.", field="prefix")
+        with suppress(XzError):  # a part that cannot be read is no reason to refuse the rest
+            draft.size_bytes, draft.files = _measure(location)
+        self.check_size(kind, spec, draft.size_bytes)
+        self.rows.insert(kind, spec, draft)
+
+    def check_size(self, kind: AssetKind, spec: AssetSpec, size: int) -> None:
+        if spec.size_limit is not None:
+            limit = parse_size(spec.size_limit) if spec.size_limit else None
+        else:
+            limit = asset["size_limit"] if (asset := self.rows.find(kind, spec.name)) else None
+        if limit is not None and size > limit:
+            raise TooLarge(
+                f"{format_size(size)} is over the size limit of the {kind} {spec.name!r}, "
+                f"{format_size(limit)}. Raise the limit, or add less.",
+                field="size_limit",
+            )
+
+    def change(self, kind: AssetKind, name: str, change: AssetChange) -> Asset:
+        self.rows.change(self.rows.asset(kind, name), change)
+        return self.get(kind, name)
+
+    def set_details(
+        self, kind: AssetKind, name: str, version: str, details: dict[str, Any]
+    ) -> None:
+        row = self.rows.version(self.rows.asset(kind, name), version)
+        self._db.execute(
+            "UPDATE versions SET details = ? WHERE id = ?", json.dumps(details), row["id"]
+        )
+
+    def refresh(self, kind: AssetKind, name: str) -> Asset:
+        """Measure the versions that can change. What takes long shows the next time."""
+        rows = [
+            row
+            for row in reversed(self.rows.versions(self.rows.asset(kind, name)))
+            if not row["sealed"] and row["id"] not in self._measuring
+        ]
+        self._measuring.update(row["id"] for row in rows)
+
+        def measure_all() -> None:
+            for row in rows:
+                with suppress(XzError, OSError, sqlite3.Error):
+                    self.measure(row)
+                self._measuring.discard(row["id"])
+
+        thread = threading.Thread(target=measure_all, daemon=True)
+        thread.start()
+        thread.join(_MEASURE_SECONDS)
+        return self.get(kind, name)
+
+    def measure(self, version: sqlite3.Row) -> int:
+        size, files = _measure(self.location(version))
+        self._db.execute(
+            "UPDATE versions SET size_bytes = ?, files = ? WHERE id = ?", size, files, version["id"]
+        )
+        return size
+
+    def seal(self, kind: AssetKind, name: str, version: str | None) -> Asset:
+        asset = self.rows.asset(kind, name)
+        row = self.rows.version(asset, version)
+        if not row["sealed"]:
+            if (lock := try_lock(self.writers_lock(row))) is None:
+                users = ", ".join(self._users(asset, [row], self._uses())) or "an upload"
+                raise Conflict(
+                    f"{name}:v{row['number']} is mounted writable, so it cannot be sealed. "
+                    f"First stop whichever of these runs: {users}."
+                )
+            with lock:
+                self._db.execute("UPDATE versions SET sealed = 1 WHERE id = ?", row["id"])
+            with suppress(XzError):
+                self.measure(row)
+        return self.get(kind, name)
+
+    def delete(self, kind: AssetKind, name: str, version: str | None = None) -> None:
+        with self._db.transaction():
+            asset = self.rows.asset(kind, name)
+            rows = (
+                self.rows.versions(asset)
+                if version is None
+                else [self.rows.version(asset, version)]
+            )
+            if users := self._users(asset, rows, self._uses()):
+                raise Conflict(
+                    f"The {kind} {name!r} is {'used' if kind == 'image' else 'mounted'} by "
+                    f"{', '.join(users)}. Edit or delete those first."
+                )
+            self.rows.delete(asset, rows)
+        for row in rows:
+            self.writers_lock(row).unlink(missing_ok=True)
+        self._sweep(
+            [(r["storage_id"], r["prefix"]) for r in rows if r["storage_id"] and not r["in_place"]]
+        )
+        for callback in self.on_delete:
+            callback(kind)
+
+    def _sweep(self, debris: builtins.list[tuple[str, str]]) -> None:
+        """Remove folders of no version. One that cannot be reached waits for the next start."""
+        for storage_id, prefix in debris:
+            with suppress(XzError, OSError, sqlite3.Error):
+                open_store(self._storages.location(storage_id).below(prefix)).clear()
+                self._db.execute(
+                    "DELETE FROM debris WHERE storage_id = ? AND prefix = ?", storage_id, prefix
+                )
+
+    @staticmethod
+    def _users(asset: sqlite3.Row, rows: Iterable[sqlite3.Row], uses: Uses) -> builtins.list[str]:
+        versions = {None, *(f"v{row['number']}" for row in rows)}
+        found = uses.get((asset["kind"], asset["name"]), [])
+        return list(dict.fromkeys(user for user, version in found if version in versions))
+
+    def _view(self, row: sqlite3.Row, uses: Uses) -> Asset:
+        versions = self.rows.versions(row)
+        return Asset(
+            name=row["name"],
+            kind=row["kind"],
+            owner=row["owner"],
+            description=row["description"],
+            tags=json.loads(row["tags"]),
+            type=row["type"],
+            use=row["use"],
+            size_limit_bytes=row["size_limit"],
+            access=row["access"],
+            favorite=bool(row["favorite"]),
+            created_at=iso(row["created_at"]),
+            versions=[self._version_view(version) for version in versions],
+            used_by=self._users(row, versions, uses),
+        )
+
+    def _version_view(self, row: sqlite3.Row) -> Version:
+        return Version(
+            version=f"v{row['number']}",
+            source=row["source"],
+            size_bytes=row["size_bytes"],
+            files=row["files"],
+            sealed=bool(row["sealed"]),
+            created_at=iso(row["created_at"]),
+            storage=row["storage"],
+            url=self.location(row).url if row["storage_id"] else None,
+            in_place=bool(row["in_place"]),
+            details=json.loads(row["details"]),
+        )
+
+
+def _measure(location: Location) -> tuple[int, int]:
+    sizes = [item.size for key, item in open_store(location).list().items() if key[-1] != "/"]
+    return sum(sizes), len(sizes)

@@ -1,0 +1,266 @@
+"""Turns the references of a machine or task into mounts, and sees their last writes home."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import TypeVar, cast
+
+from jupyter_xz.hub.asset_files import AssetFiles
+from jupyter_xz.hub.catalog import Catalog, Uses
+from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.storages import Storages, own_name
+from jupyter_xz.specs.assets import AssetSpec, FileKind, Reference, parse_reference
+from jupyter_xz.specs.errors import BadInput, NotFound, Unavailable, XzError
+from jupyter_xz.specs.mounts import MOUNT_ROOT, Mount, MountPlan, SyncStatus
+from jupyter_xz.specs.nodes import Bind
+from jupyter_xz.specs.storages import EMBEDDED, Location
+from jupyter_xz.specs.work import Kind, WorkSpec
+from jupyter_xz.storage import lazy
+from jupyter_xz.storage.base import explain
+from jupyter_xz.storage.mirror import Mirror
+from jupyter_xz.storage.staging import Staging
+from jupyter_xz.storage.syncer import flush
+
+S = TypeVar("S", bound=WorkSpec)
+MOST_MOUNTS = 64
+_FIELDS = {"dataset": "datasets", "model": "models", "code": "code", "storage": "storages"}
+# A mount over these, or over a folder that holds them, would break the node.
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr", "/work")
+_READ_ONLY = "-ro"
+
+
+@dataclass
+class _Source:
+    id: str
+    reference: Reference  # with its version
+    mount: Mount
+    location: Location
+    size_limit: int | None = None
+    writers_lock: str | None = None
+
+
+def _references(spec: WorkSpec) -> Iterator[tuple[str, Reference]]:
+    for kind, field in _FIELDS.items():
+        for text in getattr(spec, field):
+            yield kind, parse_reference(text, field)
+
+
+class Library:
+    def __init__(
+        self, db: Database, home: Path, owner: str, users: Callable[[], list[tuple[str, WorkSpec]]]
+    ) -> None:
+        self._home = home
+        self._owner = owner
+        self._users = users
+        self.storages = Storages(db, home, owner)
+        self.catalog = Catalog(db, home, owner, self.storages, self._uses)
+        (home / "tmp").mkdir(exist_ok=True)
+        self.files = AssetFiles(self.catalog, home / "tmp")
+
+    def _uses(self) -> Uses:
+        uses: Uses = {}
+        for user, spec in self._users():
+            named = [(kind, ref.name, ref.version) for kind, ref in _references(spec)]
+            image, _, version = (spec.image or "").partition(":")
+            for kind, name, pinned in [*named, ("image", image, version or None)]:
+                uses.setdefault((kind, name), []).append((user, pinned))
+        return uses
+
+    def delete_storage(self, name: str) -> None:
+        users = self._uses().get(("storage", own_name(name, self._owner)), [])
+        self.storages.delete(name, [user for user, _ in users])
+
+    def _find(self, kind: str, reference: Reference, work: Kind) -> _Source:
+        field = _FIELDS[kind]
+        name = f"{reference.owner}/{reference.name}" if reference.owner else reference.name
+        mount = _mount(kind, reference, work)
+        try:
+            if kind == "storage":
+                storage_id = self.storages.id_of(name)
+                source = _Source(storage_id, reference, mount, self.storages.location(storage_id))
+            else:
+                asset = self.catalog.rows.asset(cast(FileKind, kind), name)
+                row = self.catalog.rows.version(asset, reference.version)
+                source = _Source(row["id"], reference, mount, self.catalog.location(row))
+                source.size_limit = asset["size_limit"]
+                source.writers_lock = str(self.catalog.writers_lock(row))
+                mount.version = f"v{row['number']}"
+                mount.read_only |= bool(row["sealed"])
+        except NotFound as error:
+            raise NotFound(error.message, field=field) from None
+        mount.read_only |= not source.location.writable
+        source.reference = replace(reference, owner=None, version=mount.version)
+        return source
+
+    def pin(self, spec: S) -> S:
+        """Check the references, and fix their versions. Of two for one name, the later counts."""
+        pinned: dict[tuple[str, str], Reference] = {}
+        for kind, reference in _references(spec):
+            field = _FIELDS[kind]
+            source = self._find(kind, reference, "machine")
+            if kind == "storage" and reference.version:
+                raise BadInput(f"A storage has no versions: {reference}.", field=field)
+            if source.id == EMBEDDED:
+                raise BadInput(f"Mount the assets in {EMBEDDED!r}, not all of it.", field=field)
+            if reference.mode == "lazy" and source.location.is_bucket:
+                lazy.find_rclone()
+            earlier = pinned.get((kind, reference.name))
+            if earlier and earlier.version != source.reference.version:
+                raise BadInput(
+                    f"{earlier} and {source.reference} would both be at {source.mount.path}. "
+                    "Mount one, or clone the other under a new name.",
+                    field=field,
+                )
+            pinned[kind, reference.name] = source.reference
+            if len(pinned) > MOST_MOUNTS:
+                raise BadInput(f"At most {MOST_MOUNTS} things can be mounted.", field=field)
+        self._check_places(pinned)
+        changes = {
+            field: [str(reference) for (of, _), reference in pinned.items() if of == kind]
+            for kind, field in _FIELDS.items()
+        }
+        return replace(spec, **changes)  # type: ignore[arg-type]
+
+    def _check_places(self, pinned: dict[tuple[str, str], Reference]) -> None:
+        taken = [PurePosixPath(path) for path in (*_SYSTEM, self._home)]
+        for (kind, _), reference in pinned.items():
+            if reference.path:
+                place = PurePosixPath(reference.path)
+                for other in (*taken, PurePosixPath(__file__)):
+                    if place.is_relative_to(other) or other.is_relative_to(place):
+                        raise BadInput(
+                            f"Nothing can be mounted at {place}, which overlaps {other}. "
+                            "Choose a path like /data/train.",
+                            field=_FIELDS[kind],
+                        )
+                taken.append(place)
+
+    def mounts(self, spec: WorkSpec, kind: Kind) -> list[Mount]:
+        found = []
+        for of, reference in _references(spec):
+            try:
+                found.append(self._find(of, reference, kind).mount)
+            except NotFound:  # a finished task outlives what it mounted
+                found.append(_mount(of, reference, kind))
+        return found
+
+    def _plan(self, source: _Source, state: Path, isolated: bool) -> MountPlan:
+        mount, location = source.mount, source.location
+        plan = MountPlan(
+            mount=mount,
+            source=location,
+            method="copy",
+            folder=str(state / "mounts" / (source.id + (_READ_ONLY if mount.read_only else ""))),
+            size_limit=source.size_limit,
+            writers_lock=None if mount.read_only else source.writers_lock,
+        )
+        if location.is_bucket and mount.lazy:
+            plan.method, plan.folder = "lazy", str(self._lazy_folder(state) / source.id)
+        elif not location.is_bucket and (isolated or not mount.read_only):
+            plan.method = "direct"
+        return plan
+
+    def _lazy_folder(self, state: Path) -> Path:
+        """Apart from `state`, so that nothing that walks that folder walks a bucket."""
+        return self._home / "lazy" / hashlib.sha256(bytes(state)).hexdigest()[:16]
+
+    def plan(
+        self, spec: WorkSpec, kind: Kind, state: Path, isolated: bool = True
+    ) -> tuple[list[Bind], list[MountPlan]]:
+        """What to bind where. It changes nothing: call `attach` before starting a node.
+
+        A node that is not `isolated` gets no read-only binds, so it reads copies instead.
+        """
+        binds, plans = [], []
+        for of, reference in _references(spec):
+            plan = self._plan(self._find(of, reference, kind), state, isolated)
+            folder = {
+                "direct": plan.source.url,
+                "copy": Staging(Path(plan.folder)).files,
+                "lazy": lazy.mount_point(Path(plan.folder)),
+            }[plan.method]
+            mount = plan.mount
+            for target in filter(None, (mount.path, mount.also_at)):
+                binds.append(Bind(source=str(folder), target=target, read_only=mount.read_only))
+            plans.append(plan)
+        return binds, plans
+
+    def attach(self, plans: Iterable[MountPlan]) -> None:
+        """Make the sources of a node's binds exist. It may be repeated."""
+        for plan in plans:
+            if plan.method == "copy":
+                try:
+                    Staging(Path(plan.folder)).prepare()
+                except OSError as error:
+                    raise XzError(f"{plan.folder} cannot be made: {explain(error)}") from None
+            elif plan.method == "lazy":
+                lazy.mount(plan.source, Path(plan.folder))
+            elif not os.path.isdir(plan.source.url):
+                raise XzError(
+                    f"The folder of the {plan.mount.kind} {plan.mount.name!r}, {plan.source.url}, "
+                    "is missing. Is its file system mounted?"
+                )
+
+    def leftovers(self, spec: WorkSpec, kind: Kind, state: Path, name: str) -> SyncStatus:
+        """For work that is not running: upload what its agent could not, and free what is done."""
+        for folder in self._lazy_folder(state).glob("*"):
+            lazy.unmount(folder)
+        with suppress(FileNotFoundError):
+            self._lazy_folder(state).rmdir()
+        plans = {}
+        for of, reference in _references(spec):
+            with suppress(NotFound):
+                plan = self._plan(self._find(of, reference, kind), state, isolated=False)
+                plans[Path(plan.folder)] = plan
+        total = SyncStatus()
+        for folder in sorted(state.glob("mounts/*")):
+            try:
+                total.add(_settle(Staging(folder), plans.get(folder), name, keep=kind == "machine"))
+            except (XzError, OSError) as error:
+                total.add(SyncStatus(pending=1, errors=[f"{folder}: {explain(error)}"]))
+        return total
+
+    def store_output(self, model: str, files: Iterable[tuple[Path, str]], key: str) -> str:
+        """Add a task's output to `model`, once for each `key`."""
+        self.catalog.add("model", AssetSpec(name=model), "Task", files, key=key)
+        return f"{model}:{self.catalog.version_with_key('model', model, key)}"
+
+    def close(self) -> None:
+        """Nothing waits here: every step that a stop cuts short is repeated by the next hub."""
+
+
+def _mount(kind: str, reference: Reference, work: Kind) -> Mount:
+    by_default = "ro" if (work, kind) == ("task", "dataset") else "rw"
+    return Mount(
+        kind=kind,
+        name=reference.name,
+        version=reference.version,
+        path=f"{MOUNT_ROOT}/{kind}/{reference.name}",
+        read_only=(reference.mode or by_default) != "rw",
+        also_at=reference.path,
+        lazy=reference.mode == "lazy",
+    )
+
+
+def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) -> SyncStatus:
+    if (lock := staging.lock()) is None:
+        raise Unavailable("Its agent is still syncing.")
+    status = SyncStatus()
+    with lock:
+        if plan and not plan.mount.read_only:
+            with closing(Mirror(plan, name)) as mirror:
+                flush(mirror)
+                status = mirror.status()
+        elif not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes():
+            return SyncStatus(
+                errors=[
+                    f"{staging.files} holds writes to a mount that was since sealed or removed. "
+                    "Copy out what you need, then delete that folder."
+                ]
+            )
+        if not (plan and keep) and not (status.pending or status.errors):
+            staging.discard()
+    return status

@@ -1,0 +1,1 @@
+"""Stores, and the engine that keeps a local folder in step with one."""
