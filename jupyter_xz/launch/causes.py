@@ -8,7 +8,8 @@ from pathlib import Path
 from jupyter_xz.specs.runs import Outcome
 
 _OUT_OF_MEMORY = re.compile(
-    r"\b(OutOfMemoryError|MemoryError|_ArrayMemoryError)\b|(CUDA|HIP|XPU|NPU)( error:)? out of memory"
+    r"\b(OutOfMemoryError|MemoryError|_ArrayMemoryError)\b"
+    r"|(CUDA|HIP|XPU|NPU)( error:)? out of memory"
     r"|can't allocate memory|Cannot allocate memory|std::bad_alloc|CUBLAS_STATUS_ALLOC_FAILED"
 )
 # A device-side assert is not here: it means an index out of range in the user's code.
@@ -22,8 +23,8 @@ _ACCELERATOR = re.compile(
     r"|nccl(UnhandledCuda|System|Internal)Error|NCCL (error|Error).*unhandled (cuda|system) error"
 )
 _PEER_GONE = re.compile(
-    r"(gloo|Gloo).*(closed by|reset by|Broken pipe|refused|Read error|[Ss]ocket (unexpectedly )?closed"
-    r"|connectFullMesh|pair closure)|DistNetworkError|ncclRemoteError"
+    r"(gloo|Gloo).*(closed by|reset by|Broken pipe|refused|Read error"
+    r"|[Ss]ocket (unexpectedly )?closed|connectFullMesh|pair closure)|DistNetworkError|ncclRemoteError"
     r"|remote process exited|NCCL communicator was aborted"
 )
 _PEER_SILENT = re.compile(

@@ -51,6 +51,13 @@ def run(namespace: dict[str, Any]) -> None:
     cell = pickle.loads(script.with_suffix(".code").read_bytes())
     if cell["format"] != FORMAT:
         raise RuntimeError("Another version of jupyter-xz stored this cell. Run the cell again.")
+    if cell["python"] not in (None, sys.version_info[:2]):
+        raise RuntimeError(
+            "The notebook's functions and classes run only on its own Python, {}.{}. ".format(
+                *cell["python"]
+            )
+            + "Choose an image with that Python, or define them in the cell."
+        )
     for label, lines in cell["sources"].items():
         linecache.cache[label] = (sum(map(len, lines)), None, lines, label)
     paths = [os.path.abspath(path) for path in ("", *cell["paths"])]

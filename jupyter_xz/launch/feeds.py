@@ -69,7 +69,7 @@ class Feeds:
         self._selector = selectors.DefaultSelector()
         self._lines: list[Lines] = []
 
-    def watch(self, source: Any, on_ready: Callable[[], None]) -> None:
+    def watch(self, source: Any, on_ready: Callable[[], object]) -> None:
         self._selector.register(source, selectors.EVENT_READ, on_ready)
 
     def drop(self, source: Any) -> None:

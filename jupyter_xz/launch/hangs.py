@@ -54,7 +54,7 @@ class Hangs:
         return next((pid for pid in since if now - since[pid] >= FROZEN_SECONDS), None)
 
     def silence(self, keeper: int) -> tuple[float, bool] | None:
-        """The limit that silence has passed, and whether waiting for another node would excuse it."""
+        """The limit that the silence has passed, and whether a wait for other nodes excuses it."""
         now = time.monotonic()
         elapsed, self._checked_at = now - self._checked_at, now
         if elapsed > IDLE_SECONDS:

@@ -76,7 +76,7 @@ def watch(spec: RunSpec, ended: threading.Event, on_fault: Callable[[Outcome], N
 
 
 def visible_gpus(nvml: Any, env: dict[str, str]) -> list[Any]:
-    """Handles of the GPUs that `CUDA_VISIBLE_DEVICES` leaves, by index or by the start of a UUID."""
+    """The GPUs that `CUDA_VISIBLE_DEVICES` leaves, by index or by the start of a UUID."""
     handles = [nvml.nvmlDeviceGetHandleByIndex(i) for i in range(nvml.nvmlDeviceGetCount())]
     if "CUDA_VISIBLE_DEVICES" not in env:
         return handles

@@ -27,16 +27,6 @@ from jupyter_xz.specs.units import parse_duration
 __all__ = ["InPlace", "View", "find_output", "run_in_terminal"]
 
 _UPDATE_INTERVAL = 0.2
-_TASK_OPTIONS = {
-    "image": "--image",
-    "flavor": "--flavor",
-    "resources": "--cpu, --memory or --accelerator",
-    "datasets": "--dataset",
-    "models": "--model",
-    "code": "--code",
-    "storages": "--storage",
-    "output": "--output",
-}
 
 
 class View(Protocol):
@@ -48,15 +38,6 @@ class View(Protocol):
 
 
 def _check(spec: TaskSpec, workdir: Path) -> None:
-    for name, option in _TASK_OPTIONS.items():
-        if getattr(spec, name):
-            raise BadInput(
-                f"{option} applies to a task, and this would run in place. "
-                "Add --submit, or leave the option out.",
-                field=name,
-            )
-    if not workdir.is_dir():
-        raise NotFound(f"There is no folder {workdir} to train in.", field="workdir")
     if spec.program.kind == "script" and not os.path.exists(workdir / spec.program.target):
         raise NotFound(f"There is no script {spec.program.target} in {workdir}.", field="program")
 

@@ -80,7 +80,7 @@ def _run(request: dict[str, Any], standbys: list[socket.socket], all_ended: int)
 
 def _loopback_store(host: str, port: int) -> Any:
     """Open the store that torchrun will share. Left to itself it would listen on every address."""
-    from torch.distributed import TCPStore
+    from torch._C._distributed_c10d import TCPStore
 
     listener = socket.create_server((host, port), backlog=1024)
     return TCPStore(

@@ -41,8 +41,9 @@ def keep(connection: socket.socket, request: dict[str, Any], output: int) -> NoR
     os.environ.clear()
     os.environ.update(request["env"], XZ_SHARED_OUTPUT=rank.pipe_id(1))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    ranks: list[int] = []
     if request["program"]["kind"] == "shell":
-        leader, ranks, all_ended = _start_shell(connection, request), [], None
+        leader, all_ended = _start_shell(connection, request), None
     else:
         leader, ranks, all_ended = _start_ranks(connection, request)
     try:

@@ -31,7 +31,7 @@ _TICK = 0.25
 
 
 def _preload() -> None:
-    # Asked whether CUDA is available, torch would otherwise start the driver, which no fork survives.
+    # Asked whether there is a GPU, torch would otherwise start the driver, which no fork survives.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     gc.disable()
     import_module("torch.distributed.run")
@@ -113,7 +113,7 @@ def _is_busy() -> bool:
 
 
 def serve(listener: socket.socket, path: str, key: str, owner: int, idle_seconds: float) -> None:
-    """Serve until idle, until another template takes over `path`, or until `owner` (if any) dies."""
+    """Serve until idle, until another template takes over `path`, or until any `owner` dies."""
     identity = _modified(path)
     template = _Template(key)
     used_at = time.monotonic()

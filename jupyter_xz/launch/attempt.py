@@ -1,0 +1,371 @@
+"""Supervises one attempt: follows its processes, judges their ends, and winds it down."""
+
+import os
+import queue
+import shutil
+import signal
+import socket
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import psutil
+
+from jupyter_xz.launch import causes, health
+from jupyter_xz.launch.drain import Drain, send
+from jupyter_xz.launch.feeds import Feeds, Message
+from jupyter_xz.launch.hangs import Hangs, waits_for_peers
+from jupyter_xz.launch.journal import Journal
+from jupyter_xz.launch.outputs import Outputs
+from jupyter_xz.launch.ranks import Rank, collect_stacks, peek_exit_code
+from jupyter_xz.launch.templates import request_keeper, socket_folder
+from jupyter_xz.specs.recovery import first_cause
+from jupyter_xz.specs.runs import Outcome, Record, RunSpec
+
+_LOOK_INTERVAL = 0.5
+_DRAIN_INTERVAL = 0.05
+_CAUSE_SECONDS = 0.5  # for the rank that caused a peer's error to report its own
+_UNWIND_SECONDS = 2  # for a rank that raised to exit by itself
+_LEFTOVER_SECONDS = 2  # for what a successful program left running
+_KILL_SECONDS = 30  # for a killed process to go; one stuck in a driver never does
+_AUTOPSY_SECONDS = 10  # for the health check that follows an unexplained failure
+
+
+class Attempt:
+    """The supervising thread's state. Other threads reach it through `post`."""
+
+    def __init__(self, spec: RunSpec, on_record: Callable[[Record], None]) -> None:
+        self.spec = spec
+        self.journal = Journal(spec, on_record)
+        self.ended = threading.Event()
+        self.outcome: Outcome | None = None
+        self.failure: Outcome | None = None
+        self._feeds = Feeds()
+        self._posts = queue.SimpleQueue[Callable[[], None]]()
+        self._bell, self._ringer = socket.socketpair()
+        self._ringer.setblocking(False)
+        self._is_shell = spec.program.kind == "shell"
+        self._ranks: dict[int, Rank] = {}  # by pid
+        self._rank_commands: list[list[str]] = []
+        self._keeper = self._leader = 0  # pids; the leader is torchrun or the shell
+        self._tries = 0
+        self._stopped = self._succeeded = self._gone = False
+        self._drain: Drain | None = None
+        self._drain_at: float | None = None
+        self._kill_at = self._abandon_at = float("inf")
+        self._oom_kills = causes.oom_kills()
+
+    def post(self, action: Callable[[], None]) -> None:
+        self._posts.put(action)
+        with suppress(OSError):
+            self._ringer.send(b"!")
+
+    def supervise(self) -> None:
+        scratch = ""
+        try:
+            scratch = tempfile.mkdtemp(dir=socket_folder())
+            self._start(scratch)
+            self._loop()
+        except Exception as error:
+            self._fail_to_launch(str(error), traceback.format_exc())
+        finally:
+            try:
+                self._feeds.close()  # which also tells a keeper that is still there to kill
+                self._ringer.close()
+                shutil.rmtree(scratch, ignore_errors=True)
+                self._conclude()
+            finally:
+                self.ended.set()
+
+    def _start(self, scratch: str) -> None:
+        for folder in (self.spec.output_dir, self.spec.log_dir):
+            os.makedirs(folder, exist_ok=True)
+        os.stat(self.spec.workdir)
+        self._outputs = Outputs(self.spec)
+        self._hangs = Hangs(self.spec, self._outputs.last_written)
+        self._channel = os.path.join(scratch, "channel")
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(self._channel)
+        listener.listen(1024)
+        self._feeds.watch(listener, lambda: self._accept(listener.accept()[0]))
+        self._feeds.watch(self._bell, partial(self._bell.recv, 4096))
+        self._request_keeper()
+
+    def _request_keeper(self) -> None:
+        output, output_end = os.pipe()
+        self._feeds.read_lines(output, partial(self._on_line, None))
+        try:
+            keeper = request_keeper(self.spec, self._channel, output_end, renew=self._tries > 0)
+        finally:
+            os.close(output_end)
+        self._tries += 1
+        self._lifeline = keeper
+        self._feeds.read_messages(keeper, lambda news: self.post(partial(self._on_keeper, news)))
+
+    def _loop(self) -> None:
+        look_at = 0.0
+        while not self._gone and time.monotonic() < self._abandon_at:
+            self._feeds.poll(_LOOK_INTERVAL if self._drain_at is None else _DRAIN_INTERVAL)
+            while not self._posts.empty():
+                self._posts.get()()
+                look_at = 0
+            if (now := time.monotonic()) >= look_at:
+                if self._drain_at is None:
+                    look_at = now + _LOOK_INTERVAL
+                    self._look_for_hang()
+                if self._drain_at is not None:
+                    look_at = now + _DRAIN_INTERVAL
+                    self._advance_drain()
+        self._feeds.catch_up()
+
+    def _on_keeper(self, message: Message) -> None:
+        kind = message["kind"]
+        if kind == "started":
+            self._keeper, self._leader = message["keeper"], message["leader"]
+            for number, pid in enumerate(message["ranks"], self.spec.node_rank * self.spec.nproc):
+                self._ranks.setdefault(pid, Rank(pid=pid, number=number))
+            if self.journal.progress.first_step_at is None:
+                self.journal.progress.first_step_at = message["time"]
+            self._hangs.heard()
+            health.watch(self.spec, self.ended, lambda fault: self.post(partial(self._fail, fault)))
+        elif kind == "exit":
+            self._feeds.catch_up()  # its last words come first
+            self._on_exit(message["pid"], message["code"], message["time"])
+        elif kind == "broken":
+            self._fail_to_launch(
+                f"{self.spec.python} cannot import PyTorch ({message['message']}). "
+                "Install it there, for instance with `pip install torch`."
+            )
+        elif kind == "gone":
+            self._gone = True
+        elif kind == "closed" and not self._gone:
+            self._on_keeper_lost()
+
+    def _on_keeper_lost(self) -> None:
+        if not self._keeper and self._tries == 1 and not self._stopped:
+            self._request_keeper()  # the template was stale, or left just as we called
+        elif self._keeper:
+            for pid in (self._leader, *(pid for pid, rank in self._ranks.items() if rank.alive)):
+                send(-pid, signal.SIGKILL)
+            message = "The process that held the ranks was killed"
+            self._fail(Outcome(kind="fault", time=time.time(), cause="signal", message=message))
+        elif not self._stopped:
+            self._fail_to_launch(
+                f"{self.spec.python} ended as it started. It must be Python 3.10 or later, "
+                "and able to run `import torch`."
+            )
+        self._gone = self._gone or self._lifeline.fileno() < 0
+
+    def _fail_to_launch(self, reason: str, detail: str = "") -> None:
+        message = f"Training could not start: {reason}"
+        self._fail(
+            Outcome(kind="error", time=time.time(), cause="launch", message=message, detail=detail)
+        )
+        self._gone = True
+
+    def _accept(self, connection: socket.socket) -> None:
+        hello: Message = {}
+
+        def handle(message: Message) -> None:
+            if message["kind"] == "hello":
+                hello.update(message, rank=message["rank"] or 0)
+                if message["descriptors"]:
+                    self._attach(hello)
+            elif hello:
+                self._on_report(hello["pid"], hello["rank"], message)
+
+        self._feeds.read_messages(connection, handle)
+
+    def _attach(self, hello: Message) -> None:
+        pid, (output, stacks) = hello["pid"], hello["descriptors"]
+        rank = self._ranks.setdefault(pid, Rank(pid=pid, number=hello["rank"]))
+        rank.number = hello["rank"]
+        # In a task all nodes restart together, so there we step in before that torchrun does.
+        rank.restartable = hello["restartable"] and self.spec.master_port is None
+        self._feeds.read_lines(output, partial(self._on_line, rank.number))
+        self._feeds.read_lines(stacks, lambda text, _: rank.stack.append(text))
+        self._hangs.heard()
+        with suppress(psutil.Error):
+            self._rank_commands.append(psutil.Process(pid).cmdline())
+
+    def _on_line(self, rank: int | None, text: str, transient: bool) -> None:
+        self._hangs.heard()
+        self.journal.line(rank, text, transient)
+        if rank is None and (death := causes.reported_by_torchrun(text)):
+            code, local_rank = death
+            # That torchrun collected the status before we could read it.
+            numbers = sorted({rank.number for rank in self._ranks.values()})
+            latest = {rank.number: rank for rank in self._ranks.values()}
+            if local_rank < len(numbers):
+                self.post(partial(self._judge, latest[numbers[local_rank]], code, time.time()))
+
+    def _on_report(self, pid: int, number: int, message: Message) -> None:
+        kind, rank = message["kind"], self._ranks.get(pid)
+        if kind in ("begin", "step", "end"):
+            in_loop = kind != "end" and message["step"] != message.get("total")
+            self._hangs.stepped(in_loop=in_loop)
+        else:
+            self._hangs.heard()
+        self.journal.take(number, message)
+        if rank is None:
+            return
+        if kind == "finished":
+            rank.finished = True
+        elif kind == "exception" and rank.raised_at is None:
+            rank.raised_at = time.monotonic()
+            told = (self.journal.mask(message[key]) for key in ("headline", "traceback", "place"))
+            self._fail(causes.from_exception(number, message["time"], *told), rank)
+        elif kind == "closed" and self._is_shell:
+            rank.alive = False
+            if code := peek_exit_code(pid):
+                self.post(self._feeds.catch_up)
+                self.post(partial(self._judge, rank, code, message["time"]))
+
+    def _on_exit(self, pid: int, code: int, at: float) -> None:
+        if rank := self._ranks.get(pid):
+            rank.alive = False
+            self._judge(rank, code, at)
+        if pid != self._leader or self._drain_at is not None:
+            return
+        if code == 0:
+            self._succeeded = True
+            self._begin_drain(min(self.spec.grace, _LEFTOVER_SECONDS))
+            return
+        outcome = self._explain(None, code, at)
+        if not self._is_shell:
+            outcome.kind = "fault"
+            outcome.message = outcome.message.replace("The command", "torchrun", 1)
+        self._fail(outcome)
+
+    def _judge(self, rank: Rank, code: int, at: float) -> None:
+        if code and rank.finished:
+            # Libraries with threads sometimes abort while Python unloads them. The work is done.
+            self.journal.line(rank.number, f"The program had finished, then exited with {code}.")
+        elif code and rank.raised_at is None:
+            self._fail(self._explain(rank.number, code, at), rank)
+
+    def _explain(self, rank: int | None, code: int, at: float) -> Outcome:
+        oom_killed = causes.oom_kills() > self._oom_kills
+        return causes.from_exit(rank, at, code, self.journal.tail(rank), oom_killed=oom_killed)
+
+    def _fail(self, outcome: Outcome, rank: Rank | None = None) -> None:
+        """Take note of a failure, unless our own signals or an earlier failure caused it."""
+        if rank and rank.restartable and outcome.kind == "fault":
+            return
+        if self._drain_at is not None:
+            if not (self.failure and self.failure.secondary) or outcome.secondary:
+                return
+            if self._drain and outcome.cause in ("signal", "exit"):
+                return
+        self.failure = first_cause(filter(None, [self.failure, outcome]))
+        self._begin_drain(self.spec.grace, _CAUSE_SECONDS if outcome.secondary else 0)
+
+    def _look_for_hang(self) -> None:
+        if not self._keeper:
+            return
+        ranks = [rank for rank in self._ranks.values() if rank.alive]
+        if self._ranks and not ranks and not self._is_shell:
+            return  # torchrun waits for the other nodes to finish
+        culprit = None
+        if pid := self._hangs.frozen([self._leader, *(rank.pid for rank in ranks)]):
+            culprit, why, excusable = self._ranks.get(pid), "it was stopped by a signal", False
+        elif silence := self._hangs.silence(self._keeper):
+            why, excusable = f"no step or output for {silence[0]:.3g} s", silence[1]
+        else:
+            return
+        at = time.time()
+        collect_stacks(ranks, self._feeds.poll)
+        stuck = [rank for rank in ranks if not waits_for_peers("\n".join(rank.stack))]
+        if excusable and not stuck:
+            return
+        culprit = culprit or (stuck[0] if stuck and not pid else None)
+        ranks.sort(key=lambda rank: (rank is not culprit, rank.number))
+        self._fail(
+            Outcome(
+                kind="fault",
+                time=at,
+                rank=culprit.number if culprit else None,
+                cause="hang",
+                message=f"{f'Rank {culprit.number}' if culprit else 'Training'} hung: {why}",
+                detail=self._log_stacks(ranks),
+            )
+        )
+
+    def _log_stacks(self, ranks: list[Rank]) -> str:
+        stacks = [[f"Stack of rank {rank.number}:", *rank.own_frames()] for rank in ranks]
+        for rank, stack in zip(ranks, stacks, strict=True):
+            for text in stack:
+                self.journal.line(rank.number, text)
+        return "\n\n".join("\n".join(stack) for stack in stacks)
+
+    def stop(self, stacks: bool) -> None:
+        if self._drain_at is None:
+            if stacks:
+                ranks = [rank for rank in self._ranks.values() if rank.alive]
+                collect_stacks(ranks, self._feeds.poll)
+                self._log_stacks(ranks)
+            self._stopped = self._drain_at is None
+            self._begin_drain(self.spec.grace)
+
+    def kill(self) -> None:
+        self.stop(stacks=False)
+        self._kill_at = 0
+
+    def _begin_drain(self, grace: float, delay: float = 0) -> None:
+        if not self._drain:
+            self._drain_at = time.monotonic() + delay
+            self._kill_at = min(self._kill_at, self._drain_at + grace)
+
+    def _advance_drain(self) -> None:
+        assert self._drain_at is not None
+        now = time.monotonic()
+        if not self._keeper:
+            self._gone = True  # nothing has started, and a keeper that does will find us gone
+            return
+        alive = {pid for pid, rank in self._ranks.items() if rank.alive}
+        if (now < self._drain_at and alive) or self._abandon_at < float("inf"):
+            return
+        engine = None if self._is_shell else self._leader
+        self._drain = self._drain or Drain(self._keeper, engine, self._rank_commands)
+        raised = {pid: self._ranks[pid].raised_at for pid in alive}
+        spared = {pid for pid, at in raised.items() if at and now - at < _UNWIND_SECONDS}
+        for pid in alive - spared if engine else ():
+            self._drain.signal(pid)  # without waiting for the walk
+        if not self._drain.advance(alive, spared):
+            self._kill_at = 0
+        if now >= self._kill_at:
+            if alive and self._kill_at:
+                numbers = ", ".join(str(self._ranks[pid].number) for pid in sorted(alive))
+                text = f"Killed after the grace of {self.spec.grace:g} s: rank {numbers}"
+                self.journal.event("warning", text, None, time.time())
+            self._abandon_at = now + _KILL_SECONDS
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+
+    def _conclude(self) -> None:
+        progress, failure = self.journal.progress, self.failure
+        progress.ended_at = time.time()
+        if failure is None:
+            self.outcome = Outcome(kind="stopped", time=time.time())
+            if self._succeeded:
+                self.outcome.kind, self.outcome.exit_code = "succeeded", 0
+            return
+        self.outcome = failure
+        if self._keeper and not self.journal.has_loop:
+            progress.advanced = self._outputs.changed()
+        unexplained = failure.cause in ("exit", "exception", "hang") or failure.exit_code == 134
+        suspect = self.spec.health_check and unexplained and self._keeper
+        if suspect and (fault := health.check(self.spec, self.ended, _AUTOPSY_SECONDS)):
+            message = f"{fault.message}. {failure.message}"
+            failure = replace(
+                failure, kind="fault", cause=fault.cause, message=message, secondary=False
+            )
+        failure.message, failure.detail = map(self.journal.mask, (failure.message, failure.detail))
+        self.outcome = self.failure = failure
+        if not failure.secondary:
+            self.journal.event(failure.cause, failure.message, failure.rank, failure.time)
