@@ -32,7 +32,6 @@ class GangState:
     outcome: Outcome | None = None  # what ended the attempt
     deadline: float | None = None  # of the time limit
     history: list[Progress] = field(default_factory=list)
-    lost: list[str] = field(default_factory=list)  # ids of nodes that stopped reporting
 
 
 @dataclass(kw_only=True)
@@ -40,7 +39,7 @@ class Report:
     """What a node tells the leader."""
 
     id: str
-    phase: Literal["preparing", "idle", "running"]
+    phase: Literal["idle", "running", "leaving"]
     known: GangState
     attempt: int = -1  # the last one that it started
     free_port: int = 0

@@ -54,3 +54,8 @@ class Machine:
     sync: SyncStatus = field(default_factory=SyncStatus)
     accelerators: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # shown in the status and before a stop
+
+
+@dataclass(kw_only=True)
+class MachineRequest(MachineSpec):
+    secret_values: dict[str, str] = field(default_factory=dict, repr=False)

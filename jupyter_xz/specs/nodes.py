@@ -47,7 +47,7 @@ class NodePlan:
     mounts: list[MountPlan] = field(repr=False)
     resources: Resources
     gpus: list[str] | None  # None: all that the computer has
-    env: dict[str, str] = field(repr=False)
+    env: dict[str, str] = field(repr=False)  # the user's own variables
     secrets: dict[str, str] = field(repr=False)
     machine: MachineSpec | None = None
     ide_path: str = ""
@@ -65,5 +65,6 @@ class NodeStatus:
     warnings: list[str] = field(default_factory=list)
     sync: SyncStatus = field(default_factory=SyncStatus)
     cache_bytes: int | None = None
-    idle_seconds: float = 0
+    pid: int | None = None
     gang: GangState | None = None
+    members: list[str] = field(default_factory=list)  # the ids of the nodes that it knows

@@ -19,3 +19,8 @@ def write_private(path: Path, data: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         file.write(data)
     os.replace(file.name, path)
+
+
+def socket_folder() -> str:
+    """Make a private folder. It is in /tmp because a Unix socket's path ends at 104 bytes."""
+    return tempfile.mkdtemp(prefix="xz-", dir="/tmp")

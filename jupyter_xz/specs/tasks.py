@@ -9,7 +9,7 @@ from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.mounts import Mount, SyncStatus
 from jupyter_xz.specs.names import check_name
-from jupyter_xz.specs.runs import Goodput, Program
+from jupyter_xz.specs.runs import Goodput, LogLine, Metrics, Program
 from jupyter_xz.specs.units import parse_duration
 from jupyter_xz.specs.work import WorkSpec
 
@@ -19,6 +19,7 @@ TaskState = Literal[
 FINISHED: tuple[TaskState, ...] = ("stopped", "succeeded", "failed", "expired")
 MAX_NODES = 256
 MAX_NPROC = 256
+MAX_TAIL = 100_000
 
 
 @dataclass(kw_only=True)
@@ -56,6 +57,16 @@ class TaskSpec(WorkSpec):
         place = PurePosixPath(self.workdir)
         if place.is_absolute() or ".." in place.parts or "\0" in self.workdir:
             raise BadInput("workdir must be a relative path with no '..'.", field="workdir")
+
+
+@dataclass(kw_only=True)
+class TaskRequest(TaskSpec):
+    """A spec with what is given once and not shown again. The code is a snapshot or a folder."""
+
+    secret_values: dict[str, str] = field(default_factory=dict, repr=False)
+    snapshot: str | None = None  # an uploaded working folder
+    folder: str | None = None  # as `machine` sees it, or else under the Jupyter server's root
+    resume_snapshot: str | None = None  # the uploaded output of a run that ran in place
 
 
 def node_range(nodes: str) -> tuple[int, int]:
@@ -100,3 +111,17 @@ class Task:
     mounts: list[Mount] = field(default_factory=list)
     sync: SyncStatus = field(default_factory=SyncStatus)
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class LogPage:
+    lines: list[LogLine]
+    cursor: str  # pass it back for what follows
+    more: bool  # whether more is there already
+
+
+@dataclass(kw_only=True)
+class MetricsPage:
+    points: list[Metrics]
+    cursor: str
+    more: bool

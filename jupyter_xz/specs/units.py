@@ -26,7 +26,9 @@ def parse_duration(text: str, field: str | None = None) -> float:
         typed += "s"
     part = _NUMBER + r"(ms|s|m|h|d)\s*"
     if not re.fullmatch(f"(?:{part})+", typed):
-        raise BadInput(f"{text!r} is not a duration. Write it like 90s, 15m, 4h or 5d.", field=field)
+        raise BadInput(
+            f"{text!r} is not a duration. Write it like 90s, 15m, 4h or 5d.", field=field
+        )
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, typed))
     if seconds > _LONGEST:
         raise BadInput(f"{text!r} is too long. The limit is 100 years.", field=field)

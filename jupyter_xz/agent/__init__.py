@@ -1,0 +1,1 @@
+"""One per node: its mounts, its IDE or command, and its journals."""

@@ -1,0 +1,32 @@
+"""`python -m jupyter_xz.agent PLAN_FILE`: what a runtime starts."""
+
+import signal
+import sys
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from jupyter_xz.agent.node import Node
+from jupyter_xz.specs.nodes import NodePlan
+
+
+def main() -> None:
+    file = Path(sys.argv[1])
+    plan = TypeAdapter(NodePlan).validate_json(file.read_bytes())
+    file.unlink()  # it holds secrets
+    node: Node
+    if plan.machine:
+        from jupyter_xz.agent.machine import MachineNode
+
+        node = MachineNode(plan, plan.machine)
+    elif plan.task:
+        from jupyter_xz.agent.task import TaskNode
+
+        node = TaskNode(plan, plan.task)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: node.leave())
+    node.run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""The leader's rules: when a task's nodes run, halt, restart and end. No I/O and no clock."""
+
+from dataclasses import dataclass, replace
+
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.gang import Ending, GangState, Member, Report
+from jupyter_xz.specs.recovery import first_cause, made_progress, merge
+from jupyter_xz.specs.runs import Event, Outcome
+from jupyter_xz.specs.tasks import TaskSpec, node_range
+from jupyter_xz.specs.units import parse_duration
+
+SILENT_SECONDS = 20
+BOOT_SECONDS = 300  # for a node's first report; the hub replaces one that never comes up
+
+
+@dataclass
+class _Heard:
+    report: Report | None
+    silent_at: float
+
+
+class Leader:
+    """`now` is Unix time, for what is shown and stored. `tick` is monotonic, for timeouts."""
+
+    def __init__(self, spec: TaskSpec, state: GangState) -> None:
+        self.state = state
+        self.events: list[Event] = []
+        self._spec = spec
+        self._fewest, _ = node_range(spec.nodes)
+        self._heard: dict[str, _Heard] = {}
+        self._members: dict[str, Member] = {}
+        self._now = 0.0
+
+    def hear(self, report: Report, tick: float) -> None:
+        self._heard[report.id] = _Heard(report, tick + SILENT_SECONDS)
+        if report.known.serial > self.state.serial:  # an earlier leader's last word
+            self.state = report.known
+
+    def decide(self, members: list[Member], stop: bool, now: float, tick: float) -> GangState:
+        self._now = now
+        self._members = {member.id: member for member in members}
+        for key in self._members:
+            patience = SILENT_SECONDS if key in self.state.ranks else BOOT_SECONDS
+            self._heard.setdefault(key, _Heard(None, tick + patience))
+        live = {k: self._heard[k].report for k in self._members if tick < self._heard[k].silent_at}
+        # A new leader may be a step behind, so it first hears every survivor of the last attempt.
+        if all(live[key] for key in self.state.ranks if key in live):
+            before = None
+            while before != self.state.serial:
+                before = self.state.serial
+                self._advance(live, stop)
+        return self.state
+
+    def told_everyone(self, tick: float) -> bool:
+        """Whether each node of the last attempt has the last decision, or is beyond reach."""
+        heard = [self._heard[key] for key in self.state.ranks if key in self._members]
+        return all(
+            tick > one.silent_at or (one.report and one.report.known.serial >= self.state.serial)
+            for one in heard
+        )
+
+    def _advance(self, live: dict[str, Report | None], stop: bool) -> None:
+        state = self.state
+        if state.action == "end":
+            return
+        if state.ending is None and (stop or (state.deadline and self._now > state.deadline)):
+            limit = f"It reached its time limit of {self._spec.time_limit}"
+            self._set(
+                action="end" if state.action == "wait" else "halt",
+                ending="stopped" if stop else "expired",
+                reason="" if stop else limit,
+            )
+        elif state.action == "wait":
+            self._begin(live)
+        else:
+            self._watch(live)
+
+    def _begin(self, live: dict[str, Report | None]) -> None:
+        state = self.state
+        ready = {key: report for key, report in live.items() if report and report.phase == "idle"}
+        # The first attempt waits for every admitted node; a later one goes on with the survivors.
+        if len(ready) < max(self._fewest, 0 if state.history else len(live)):
+            return
+        ranks = sorted(ready, key=lambda key: self._members[key].slot)
+        attempt = max(state.attempt, *(report.attempt for report in ready.values())) + 1
+        limit = self._spec.time_limit
+        self._set(
+            action="run",
+            attempt=attempt,
+            ranks=ranks,
+            master_addr=self._members[ranks[0]].ip,
+            master_port=ready[ranks[0]].free_port,
+            reason="",
+            outcome=None,
+            deadline=state.deadline or (self._now + parse_duration(limit) if limit else None),
+        )
+        self._tell("started", f"Attempt {attempt} started on {len(ranks)} node(s)")
+
+    def _watch(self, live: dict[str, Report | None]) -> None:
+        state = self.state
+        lost = [key for key in state.ranks if key not in live]
+        heard = [self._heard[key].report for key in state.ranks if key in self._heard]
+        reports = [report for report in heard if report and report.attempt == state.attempt]
+        self._note_progress(reports)
+        ended = {r.id: r.outcome for r in reports if r.outcome and r.phase != "running"}
+        done = {key for key, outcome in ended.items() if outcome.kind == "succeeded"}
+        cause = self._cause(reports, [key for key in lost if key not in done])
+        if state.action == "run":
+            if len(done) == len(state.ranks):
+                self._close("succeeded", "", None)
+            elif cause:
+                self._set(action="halt", reason=cause.message, outcome=cause)
+            elif not done and any(
+                report and report.phase == "idle" and key not in state.ranks
+                for key, report in live.items()
+            ):
+                self._set(action="halt", reason="Growing, as there is room for more nodes")
+        elif all(
+            report and report.phase != "running" and report.known.serial >= state.serial
+            for key, report in live.items()
+            if key in state.ranks
+        ):
+            self._settle(cause if state.outcome else None, len(done) == len(state.ranks))
+
+    def _cause(self, reports: list[Report], lost: list[str]) -> Outcome | None:
+        failures = [
+            r.outcome for r in reports if r.outcome and r.outcome.kind in ("error", "fault")
+        ]
+        first = first_cause(failures)
+        # A lost node explains its peers' errors, unless the attempt had failed before that.
+        earlier = self.state.outcome
+        if lost and not (earlier and not earlier.secondary and earlier.cause != "node_lost"):
+            message = f"Node {self.state.ranks.index(lost[0])} was lost"
+            return Outcome(kind="fault", time=self._now, cause="node_lost", message=message)
+        return first or earlier
+
+    def _settle(self, cause: Outcome | None, succeeded: bool) -> None:
+        """Every rank is gone: end the task, or allow another attempt."""
+        state, allowed = self.state, self._spec.max_restarts
+        if state.ending:  # a program that exits 0 on SIGTERM has saved, not finished
+            return self._close(state.ending, state.reason, None)
+        if succeeded and cause:
+            return self._close("succeeded", "", None)
+        if cause and cause.kind == "error" and not cause.secondary:
+            return self._close("failed", cause.message, cause)
+        current = [p for p in state.history if p.attempt == state.attempt]
+        earlier = [p for p in state.history if p.attempt != state.attempt]
+        strikes = 0 if current and made_progress(current[0], earlier) else state.strikes
+        if cause and strikes >= allowed:
+            spent = f"It gave up after {allowed} restart(s) with no progress" if allowed else ""
+            return self._close("failed", ". ".join(filter(None, [cause.message, spent])), cause)
+        reason = cause.message if cause else state.reason
+        self._end_history()
+        self._set(action="wait", strikes=strikes + bool(cause), reason=reason, outcome=cause)
+        return self._tell("restarting", f"Restarting every node. {reason}", cause)
+
+    def _close(self, ending: Ending, reason: str, outcome: Outcome | None) -> None:
+        self._end_history()
+        self._set(action="end", ending=ending, reason=reason, outcome=outcome)
+
+    def _note_progress(self, reports: list[Report]) -> None:
+        if nodes := [report.progress for report in reports if report.progress]:
+            earlier = [p for p in self.state.history if p.attempt != self.state.attempt]
+            self.state = replace(self.state, history=[*earlier, merge(nodes)])
+
+    def _end_history(self) -> None:
+        history = [replace(p, ended_at=p.ended_at or self._now) for p in self.state.history]
+        self.state = replace(self.state, history=history)
+
+    def _set(self, **changes: object) -> None:
+        self.state = replace(self.state, serial=self.state.serial + 1, **changes)  # type: ignore[arg-type]
+
+    def _tell(self, kind: str, message: str, cause: Outcome | None = None) -> None:
+        rank, attempt = cause.rank if cause else None, self.state.attempt
+        event = Event(time=iso(self._now), type=kind, message=message, rank=rank, attempt=attempt)
+        self.events.append(event)

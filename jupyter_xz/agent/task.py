@@ -1,0 +1,141 @@
+"""A node of a task: it runs each attempt that the leader decides on, and reports back."""
+
+import os
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from jupyter_xz.agent.environment import Environment
+from jupyter_xz.agent.journal import Journal
+from jupyter_xz.agent.node import Node
+from jupyter_xz.agent.peers import Peers
+from jupyter_xz.launch.run import Run, warm_up
+from jupyter_xz.specs.gang import GangState, Report
+from jupyter_xz.specs.nodes import NodePlan, NodeStatus
+from jupyter_xz.specs.runs import Outcome, RunSpec
+from jupyter_xz.specs.tasks import TaskSpec
+from jupyter_xz.specs.units import parse_duration
+
+HEARTBEAT_SECONDS = 0.5
+POLL_SECONDS = 0.03
+
+
+class TaskNode(Node):
+    def __init__(self, plan: NodePlan, spec: TaskSpec) -> None:
+        super().__init__(plan)
+        self._spec = spec
+        self._journal = Journal(Path(plan.folder), self.mask)
+        self._peers = Peers(plan, spec, self._journal)
+        self._run: Run | None = None
+        self._attempt = -1
+        self._port = _free_port()
+        self._withdrawn: Outcome | None = None  # why this node left the attempt of its own accord
+        self.routes["members"] = self._peers.set_members
+
+    def status(self) -> NodeStatus:
+        status, peers = super().status(), self._peers
+        status.gang, status.members = peers.state, [member.id for member in peers.members]
+        status.warnings += filter(None, [self._journal.problem])
+        return status
+
+    def stop(self) -> None:
+        self._peers.stop_wanted = True
+        super().stop()
+        self._peers.changed.set()
+
+    def prepared(self, environment: Environment) -> None:
+        warm_up(self._run_spec(environment))
+
+    def work(self, environment: Environment) -> None:
+        self.state.phase = "running"
+        peers, told, due = self._peers, None, 0.0
+        while True:
+            peers.changed.clear()
+            state = peers.state
+            self._follow(state, environment)
+            busy = self._busy()
+            report = self._report(state, busy)
+            news = (report.phase, report.outcome, state.serial, peers.members, peers.stop_wanted)
+            if news != told or time.monotonic() > due:
+                heard = peers.report(report)
+                told, due = news, time.monotonic() + HEARTBEAT_SECONDS
+                leaving = self.stopping.is_set() and not (peers.stop_wanted and heard)
+                if not busy and leaving:
+                    return
+            if not busy and state.action == "end" and peers.may_exit:
+                return
+            ending = state.action == "end"
+            peers.changed.wait(POLL_SECONDS if busy or ending else HEARTBEAT_SECONDS)
+
+    def _follow(self, state: GangState, environment: Environment) -> None:
+        wanted = state.action == "run" and self.plan.id in state.ranks
+        if self._run and self._busy():
+            if not wanted or state.attempt != self._attempt or self._peers.stop_wanted:
+                self._run.stop(stacks=bool(state.outcome and state.outcome.cause == "hang"))
+            elif self.stopping.is_set() or self._peers.cut_off:
+                why = "was told to exit" if self.stopping.is_set() else "lost touch with its peers"
+                self._withdrawn = self._withdrawn or Outcome(
+                    kind="fault",
+                    time=time.time(),
+                    cause="node_lost",
+                    message=f"Node {state.ranks.index(self.plan.id)} {why}",
+                )
+                self._run.stop()
+        elif wanted and state.attempt > self._attempt and not self.stopping.is_set():
+            spec = replace(
+                self._run_spec(environment),
+                attempt=state.attempt,
+                nnodes=len(state.ranks),
+                node_rank=state.ranks.index(self.plan.id),
+                master_addr=state.master_addr,
+                master_port=state.master_port,
+            )
+            self._attempt, self._withdrawn = state.attempt, None
+            self._run, self._port = Run(spec, self._journal.add), 0
+
+    def _busy(self) -> bool:
+        return self._run is not None and self._run.wait(0) is None
+
+    def _report(self, state: GangState, busy: bool) -> Report:
+        run = self._run
+        outcome = self._withdrawn or (run and (run.failure if busy else run.wait(0)))
+        if outcome:
+            message, detail = self.mask(outcome.message), self.mask(outcome.detail)
+            outcome = replace(outcome, message=message, detail=detail)
+        if not busy and not self._port:
+            self._port = _free_port()
+        return Report(
+            id=self.plan.id,
+            phase="running" if busy else "leaving" if self.stopping.is_set() else "idle",
+            known=state,
+            attempt=self._attempt,
+            free_port=self._port,
+            outcome=outcome,
+            progress=run and run.progress,
+        )
+
+    def _run_spec(self, environment: Environment) -> RunSpec:
+        plan, spec = self.plan, self._spec
+        workdir, output = Path(plan.work, "cache", spec.workdir), Path(plan.work, "output")
+        return RunSpec(
+            program=spec.program,
+            python=environment.python,
+            workdir=str(workdir),
+            output_dir=str(output),
+            log_dir=os.path.join(workdir, spec.log_dir) if spec.log_dir else str(output / "logs"),
+            env=environment.variables | {"XZ_RUN_ID": Path(plan.state).name},
+            nproc=spec.nproc or len(plan.gpus or ()) or 1,
+            node_addr=next(member.ip for member in plan.members if member.id == plan.id),
+            master_port=self._port or 1,
+            grace=parse_duration(spec.grace),
+            hang_timeout=parse_duration(spec.hang_timeout) if spec.hang_timeout else None,
+            health_check=spec.health_check,
+        )
+
+
+def _free_port() -> int:
+    """torch's store listens on every address, so the port must be free on all of them."""
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,87 @@
+"""`--file SPEC.yaml`."""
+
+import dataclasses
+import difflib
+import types
+from pathlib import Path
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from jupyter_xz.specs.errors import BadInput
+
+MAX_BYTES = 2**20
+_NULL = ("", "~", "null", "Null", "NULL")
+
+
+def read_spec(path: Path, kind: type) -> dict[str, Any]:
+    """The fields of the dataclass `kind` that a YAML or JSON file sets."""
+    import yaml
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
+        # Nodes keep the text as typed: YAML's guesses would turn `2:4` into 124 and `1.10` into 1.1.
+        node = yaml.compose(data, yaml.SafeLoader)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        why = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
+        raise BadInput(f"{path}{f', line {mark.line + 1}' if mark else ''}: {why}.") from error
+    return dict(_convert(node, kind, path)) if node else {}
+
+
+def _convert(node: Any, kind: Any, path: Path) -> Any:
+    def expect(shape: str, what: str) -> None:
+        if node.id != shape:
+            raise _error(node, path, f"{what} is expected here")
+
+    if get_origin(kind) in (Union, types.UnionType):
+        kind = get_args(kind)[0]
+    if dataclasses.is_dataclass(kind):
+        expect("mapping", "a set of `key: value` lines")
+        return _fields(node, kind, path)
+    if get_origin(kind) is dict:
+        expect("mapping", "a set of `key: value` lines")
+        pairs = _pairs(node, path)
+        return {key: _convert(value, get_args(kind)[1], path) for key, (_, value) in pairs.items()}
+    if get_origin(kind) is list:
+        expect("sequence", "a list, such as [a, b],")
+        return [_convert(item, get_args(kind)[0], path) for item in node.value]
+    expect("scalar", "a single value")
+    try:
+        return kind(node.value) if kind in (int, float) else node.value
+    except ValueError:
+        raise _error(node, path, f"{node.value!r} is not a number that fits here") from None
+
+
+def _fields(node: Any, kind: Any, path: Path) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    known = [field.name for field in dataclasses.fields(kind)]
+    found = {}
+    for typed, (key, value) in _pairs(node, path).items():
+        name = typed.strip().lower().replace("-", "_")
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}"
+            raise _error(key, path, f"there is no setting {typed!r}. {hint}")
+        if name in found:
+            raise _error(key, path, f"{typed!r} is set twice")
+        if value.id != "scalar" or value.style or value.value not in _NULL:
+            found[name] = _convert(value, hints[name], path)
+    return found
+
+
+def _pairs(node: Any, path: Path) -> dict[str, tuple[Any, Any]]:
+    pairs: dict[str, tuple[Any, Any]] = {}
+    for key, value in node.value:
+        if (name := _convert(key, str, path)) in pairs:
+            raise _error(key, path, f"{name!r} is set twice")
+        pairs[name] = key, value
+    return pairs
+
+
+def _error(node: Any, path: Path, problem: str) -> BadInput:
+    end = "" if problem.endswith("?") else "."
+    return BadInput(f"{path}, line {node.start_mark.line + 1}: {problem}{end}")

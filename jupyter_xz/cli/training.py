@@ -1,0 +1,185 @@
+"""The options of `jupyter xz train`, which the magics share, and the hand-off."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jupyter_xz.cli.options import (
+    common_options,
+    options,
+    read_secrets,
+    resource_fields,
+    resource_options,
+    spec_fields,
+)
+from jupyter_xz.cli.output import json_option, report
+from jupyter_xz.specs.compute import Resources
+from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.runs import Program
+from jupyter_xz.specs.tasks import TaskSpec
+
+if TYPE_CHECKING:
+    from jupyter_xz.client import Task
+
+# These mean nothing in place, and are refused there rather than ignored.
+_TASK_ONLY = {
+    "flavor": "--flavor",
+    "image": "--image",
+    "datasets": "--dataset",
+    "models": "--model",
+    "code": "--code",
+    "storages": "--storage",
+    "output": "--output",
+    "resources": "--cpu, --memory or --accelerator",
+}
+
+train_options = options(
+    click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as for python -m."),
+    click.option("--shell", metavar="COMMAND", help="Run a shell command on each node instead."),
+    click.option("--name", metavar="NAME", help="By default it is made up from the script's."),
+    click.option("--nproc", type=int, metavar="N", help="Ranks on each node (its GPUs, or 1)."),
+    click.option("--nodes", metavar="N|MIN:MAX", help="Hand off a task of this many nodes."),
+    click.option("--submit", is_flag=True, help="Hand off a task."),
+    click.option("--wait", is_flag=True, help="Follow a handed-off task to its end."),
+    click.option("--machine", metavar="NAME", help="Hand off with this machine's configuration."),
+    click.option("--workdir", "folder", type=Path, metavar="DIR", help="The working folder."),
+    click.option("--output", metavar="MODEL", help="Store the output as a version of a model."),
+    click.option("--log-dir", metavar="DIR", help="What the script gets as $XZ_LOG_DIR."),
+    click.option("--resume", metavar="NAME", help="Start from an earlier run's or task's output."),
+    click.option(
+        "--max-restarts", type=int, metavar="N", help="With no progress between (3; in place 0)."
+    ),
+    click.option("--grace", metavar="DURATION", help="Time to save after SIGTERM (30s)."),
+    click.option("--hang-timeout", metavar="DURATION", help="Restart after this long a silence."),
+    click.option("--health-check", metavar="COMMAND", help="Restart when this command fails."),
+    click.option("--time-limit", metavar="DURATION", help="End it after this long, as expired."),
+    resource_options,
+    common_options,
+    json_option,
+    click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ARG...]"),
+)
+SETTINGS = {"allow_interspersed_args": False}  # everything after SCRIPT is the script's
+
+
+@dataclass(kw_only=True)
+class TrainRequest:
+    spec: TaskSpec
+    workdir: Path
+    secret_values: dict[str, str] = field(repr=False)
+    hands_off: bool
+    wait: bool
+    dry_run: bool
+    as_json: bool
+
+
+@click.command(context_settings=SETTINGS)
+@train_options
+def _line(**_: Any) -> None:
+    """Train in place, or hand off a task with --nodes, --queue, --machine or --submit."""
+
+
+def parse(argv: Sequence[str], program: Program | None = None) -> TrainRequest:
+    """Read a magic's line. `program` is the cell, if that is the script."""
+    try:
+        with _line.make_context("%xz_train", list(argv)) as context:
+            return build_request(context.params, program)
+    except click.ClickException as error:
+        raise BadInput(error.format_message()) from None
+
+
+def build_request(params: dict[str, Any], program: Program | None = None) -> TrainRequest:
+    given = dict(params)
+    switches = {name: given.pop(name) for name in ("wait", "dry_run", "as_json", "submit")}
+    folder = given.pop("folder") or Path()
+    if not (workdir := folder.expanduser().resolve()).is_dir():
+        raise BadInput(f"The working folder {folder} does not exist.")
+    program = _program(list(given.pop("words")), given.pop("module"), given.pop("shell"), program)
+    custom = resource_fields(given.pop("cpu"), given.pop("memory"), given.pop("accelerators"))
+    fields = spec_fields(given, TaskSpec)
+    if program is None and "target" not in fields.get("program", {}):
+        raise BadInput("Name a script, or give -m MODULE or --shell COMMAND.")
+    fields["program"] = program or Program(**fields["program"])
+    custom = fields.pop("resources", {}) | {k: v for k, v in custom.items() if v not in (None, {})}
+    if custom:
+        fields["resources"] = Resources(**custom)
+    hands_off = switches.pop("submit") or bool({"nodes", "queue", "machine"} & set(fields))
+    if not hands_off:
+        fields.setdefault("max_restarts", 0)
+        for name, flag in _TASK_ONLY.items():
+            if fields.get(name):
+                raise BadInput(f"{flag} applies to a task. Add --submit or --nodes to hand off.")
+    spec = TaskSpec(**fields)
+    return TrainRequest(
+        spec=spec,
+        workdir=workdir,
+        secret_values=read_secrets(spec.secrets),
+        hands_off=hands_off,
+        **switches,
+    )
+
+
+def _program(
+    words: list[str], module: bool, shell: str | None, cell: Program | None
+) -> Program | None:
+    if cell:
+        if module or shell is not None:
+            raise BadInput("The cell is the script, so -m and --shell do not apply.")
+        return Program(kind=cell.kind, target=cell.target, args=cell.args + words)
+    if shell is not None:
+        if words or module:
+            raise BadInput("--shell takes the whole command as one quoted argument, and no script.")
+        return Program(kind="shell", target=shell)
+    if not words:
+        return None
+    return Program(kind="module" if module else "script", target=words[0], args=words[1:])
+
+
+def submit(request: TrainRequest, extra_files: dict[str, Path] | None = None) -> dict[str, Any]:
+    """Upload the working folder and create the task, or with `dry_run` only check it."""
+    from jupyter_xz.client.connection import connect
+    from jupyter_xz.launch.in_place import find_output
+    from jupyter_xz.snapshots.archive import all_files, pack
+    from jupyter_xz.snapshots.placement import place
+    from jupyter_xz.snapshots.select import snapshot_files
+
+    extra = extra_files or {}
+    work = os.environ.get("XZ_WORK")
+    cache = Path(work, "cache").resolve() if work else None
+    spec, carried = place(request.spec, request.workdir, cache, given=extra)
+    files = snapshot_files(request.workdir, carried | extra)
+    earlier = find_output(spec.resume, request.workdir) if spec.resume else None
+    api, body = connect(), asdict(spec) | {"secret_values": request.secret_values}
+    if earlier:
+        body["resume_snapshot"] = "unsent"
+    checked = api.call("POST", "tasks", json=body, params={"dry_run": True})  # before any upload
+    if request.dry_run:
+        return dict(checked)
+    body["snapshot"] = api.call("POST", "snapshots", content=pack(files))["id"]
+    if earlier:
+        upload = pack(all_files(earlier))
+        body["resume_snapshot"] = api.call("POST", "snapshots", content=upload)["id"]
+    return dict(api.call("POST", "tasks", json=body))
+
+
+def hand_off(request: TrainRequest, extra_files: dict[str, Path]) -> "Task":
+    from jupyter_xz.client import Task
+
+    return Task(submit(request, extra_files)["name"])
+
+
+def show_dry_run(request: TrainRequest, extra_files: dict[str, Path] | None = None) -> None:
+    if request.hands_off:
+        report(submit(request, extra_files), request.as_json)
+    else:
+        report({"spec": asdict(request.spec) | {"workdir": str(request.workdir)}}, request.as_json)
+
+
+def fetch_output(name: str, destination: Path) -> None:
+    """Copy a task's output here, for a run in place to resume from."""
+    from jupyter_xz.client import Task
+
+    Task(name).output(destination)

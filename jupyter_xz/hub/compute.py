@@ -1,0 +1,183 @@
+"""Groups, flavors and queues, and who gets room in them."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import psutil
+
+from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.records import Record
+from jupyter_xz.specs.compute import GPU, LOCAL, Flavor, Group, Queue, QueueSpec, Resources
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound
+from jupyter_xz.specs.work import WorkSpec
+
+
+@dataclass
+class Room:
+    """The GPUs of each node that may start now, or the reason that none may."""
+
+    nodes: list[list[str] | None]
+    reason: str = ""
+
+
+def find_gpus() -> list[str]:
+    """This computer's NVIDIA GPUs, as `CUDA_VISIBLE_DEVICES` names them."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in map(str.strip, visible.split(",")) if name not in ("", "-1")]
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        return [str(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError:
+        return []
+
+
+class Compute:
+    def __init__(
+        self, db: Database, gpus: list[str], work: Callable[[], list[Record[Any]]]
+    ) -> None:
+        """`work` lists all machines and the unfinished tasks."""
+        self.gpus = gpus
+        self._db = db
+        self._work = work
+
+    def group(self, name: str) -> Group:
+        if name != LOCAL:
+            raise NotFound(f"There is no group named {name!r}. The only one is {LOCAL!r}.")
+        return Group(
+            name=LOCAL,
+            cpu=os.cpu_count() or 1,
+            memory_bytes=psutil.virtual_memory().total,
+            accelerators={GPU: len(self.gpus)} if self.gpus else {},
+            free_accelerators={GPU: len(self._free_gpus(self._work()))} if self.gpus else {},
+        )
+
+    def flavors(self) -> list[Flavor]:
+        return [Flavor(**spec) for spec in self._all("flavor")]
+
+    def flavor(self, name: str) -> Flavor:
+        return Flavor(**self._one("flavor", name))
+
+    def add_flavor(self, flavor: Flavor) -> Flavor:
+        self._add("flavor", flavor)
+        return flavor
+
+    def delete_flavor(self, name: str) -> None:
+        users = [f"queue {queue.name}" for queue in self.queues() if queue.flavor == name]
+        users += [f"{r.kind} {r.name}" for r in self._work() if r.spec.flavor == name]
+        self._delete("flavor", name, users)
+
+    def queues(self) -> list[Queue]:
+        work = self._work()
+        return [_with_use(spec, work) for spec in self._all("queue")]
+
+    def queue(self, name: str) -> Queue:
+        return _with_use(self._one("queue", name), self._work())
+
+    def add_queue(self, spec: QueueSpec) -> Queue:
+        self.group(spec.group)
+        if spec.flavor:
+            self.flavor(spec.flavor)
+        self._add("queue", spec)
+        return self.queue(spec.name)
+
+    def delete_queue(self, name: str) -> None:
+        if name == LOCAL:
+            raise Conflict(f"The queue {LOCAL!r} always exists.")
+        users = [f"{r.kind} {r.name}" for r in self._work() if r.spec.queue == name]
+        self._delete("queue", name, users)
+
+    def resources(self, spec: WorkSpec) -> Resources:
+        if custom := getattr(spec, "resources", None):
+            return Resources(**asdict(custom))
+        if not spec.flavor:
+            return Resources()
+        flavor = self.flavor(spec.flavor)
+        return Resources(cpu=flavor.cpu, memory=flavor.memory, accelerators=flavor.accelerators)
+
+    def check(self, spec: WorkSpec, nodes: int) -> None:
+        """Fill in the queue and its flavor, and refuse what could never get room."""
+        queue = QueueSpec(**self._one("queue", spec.queue or LOCAL))
+        spec.queue, spec.flavor = queue.name, spec.flavor or queue.flavor
+        if queue.limit is not None and nodes > queue.limit:
+            message = f"The queue {queue.name!r} allows {queue.limit} nodes at once, not {nodes}."
+            raise BadInput(message, field="nodes")
+        for resource, count in self.resources(spec).accelerators.items():
+            have = len(self.gpus) if resource == GPU else 0
+            if count * nodes > have:
+                raise BadInput(
+                    f"{nodes} node(s) of this flavor need {count * nodes} of {resource}, and this "
+                    f"computer has {have}. Choose a smaller flavor or fewer nodes.",
+                    field="flavor",
+                )
+
+    def room(self, record: Record[Any], fewest: int, most: int) -> Room:
+        """Up to `most` more nodes, or none. Call it in the transaction that stores them."""
+        others = [other for other in self._work() if other.id != record.id]
+        queue = _with_use(self._one("queue", record.spec.queue), [*others, record])
+        each = self._gpus_each(record)
+        for other in filter(_waits, others):
+            # Whoever waits goes before a task that only wants to grow.
+            earlier = record.status.nodes or other.status.asked_at < record.status.asked_at
+            same_queue = queue.limit is not None and other.spec.queue == queue.name
+            if earlier and (same_queue or (each and self._gpus_each(other))):
+                return Room([], f"Waiting behind {other.kind} {other.name}")
+        count = most if queue.limit is None else min(most, queue.limit - queue.used)
+        if count < fewest:
+            use = f"{queue.used} of {queue.limit} in use"
+            return Room([], f"Waiting for {fewest} node(s) in queue {queue.name}: {use}")
+        if each is None:
+            return Room([None] * count)
+        free = self._free_gpus([*others, record])
+        count = min(count, len(free) // each) if each else count
+        if count < fewest:
+            use = f"{len(free)} of {len(self.gpus)} free"
+            return Room([], f"Waiting for {fewest * each} GPU(s): {use}")
+        return Room([free[index * each : (index + 1) * each] for index in range(count)])
+
+    def _gpus_each(self, record: Record[Any]) -> int | None:
+        """None for work with no flavor, which reserves nothing."""
+        if not (record.spec.flavor or getattr(record.spec, "resources", None)):
+            return None
+        return self.resources(record.spec).accelerators.get(GPU, 0)
+
+    def _free_gpus(self, work: list[Record[Any]]) -> list[str]:
+        taken = {gpu for record in work for node in record.status.nodes for gpu in node.gpus or ()}
+        return [gpu for gpu in self.gpus if gpu not in taken]
+
+    def _all(self, kind: str) -> list[dict[str, Any]]:
+        return [json.loads(row[0]) for row in self._db.execute(f"SELECT spec FROM {kind}s")]
+
+    def _one(self, kind: str, name: str) -> dict[str, Any]:
+        for row in self._db.execute(f"SELECT spec FROM {kind}s WHERE name = ?", name):
+            return dict(json.loads(row[0]))
+        message = f"There is no {kind} named {name!r}. `jupyter xz {kind} list` shows them."
+        raise NotFound(message, field=kind)
+
+    def _add(self, kind: str, spec: Flavor | QueueSpec) -> None:
+        try:
+            sql = f"INSERT INTO {kind}s VALUES (?, ?)"
+            self._db.execute(sql, spec.name, json.dumps(asdict(spec)))
+        except sqlite3.IntegrityError as error:
+            raise Conflict(f"A {kind} named {spec.name!r} exists already.", field="name") from error
+
+    def _delete(self, kind: str, name: str, users: list[str]) -> None:
+        self._one(kind, name)
+        if users:
+            raise Conflict(f"The {kind} {name!r} is in use by {', '.join(users)}.")
+        self._db.execute(f"DELETE FROM {kind}s WHERE name = ?", name)
+
+
+def _waits(record: Record[Any]) -> bool:
+    return record.status.state in ("queued", "starting") and not record.status.nodes
+
+
+def _with_use(spec: dict[str, Any], work: list[Record[Any]]) -> Queue:
+    here = [record for record in work if record.spec.queue == spec["name"]]
+    used = sum(len(record.status.nodes) for record in here)
+    return Queue(**spec, used=used, waiting=sum(map(_waits, here)))

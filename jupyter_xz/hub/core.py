@@ -1,0 +1,128 @@
+"""The hub: everything wired together, with no HTTP."""
+
+import getpass
+import logging
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jupyter_xz.hub.compute import Compute, find_gpus
+from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.images import Images
+from jupyter_xz.hub.library import Library
+from jupyter_xz.hub.loop import Loop
+from jupyter_xz.hub.machine_lifecycle import MachineLifecycle
+from jupyter_xz.hub.machines import Machines
+from jupyter_xz.hub.nodes import Nodes
+from jupyter_xz.hub.records import Record, Records, new_id
+from jupyter_xz.hub.task_files import Snapshots
+from jupyter_xz.hub.task_lifecycle import TaskLifecycle
+from jupyter_xz.hub.tasks import Tasks
+from jupyter_xz.runtimes.base import Runtime
+from jupyter_xz.runtimes.container import ContainerRuntime
+from jupyter_xz.runtimes.process import ProcessRuntime
+from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.tasks import TaskSpec
+from jupyter_xz.specs.work import WorkSpec
+
+
+@dataclass(kw_only=True)
+class Settings:
+    gpus: list[str] | None = None
+    sandbox: bool = True
+    pass_env: tuple[str, ...] = ()
+
+
+class Hub:
+    """The caller holds the lock of `home`, and serves the REST API on `socket` and at `url`."""
+
+    def __init__(
+        self,
+        home: Path,
+        settings: Settings,
+        *,
+        socket: str,
+        url: str,
+        log: logging.Logger,
+        shut_down: Callable[[], object],
+    ) -> None:
+        self.home = home
+        self.socket = socket
+        self.url = url
+        self.log = log
+        self.shut_down = shut_down
+        self.db = Database(home / "hub.db")
+        self.owner = self._owner()
+        self.share = home / "share" / self.owner
+        self.temporary = home / "tmp"
+        self.temporary.mkdir(exist_ok=True)
+        for left_over in self.temporary.iterdir():
+            self.discard(left_over)
+
+        machines = Records(self.db, home, self.owner, "machine", MachineSpec)
+        tasks = Records(self.db, home, self.owner, "task", TaskSpec)
+        self.machines = Machines(self, machines)
+        self.tasks = Tasks(self, tasks)
+        self.snapshots = Snapshots(self.temporary / "snapshots")
+        gpus = find_gpus() if settings.gpus is None else settings.gpus
+        self.compute = Compute(self.db, gpus, self._work)
+        self.library = Library(self.db, home, self.owner, self._library_users)
+        self.images = Images(self)
+        self.process = ProcessRuntime(home, sandbox=settings.sandbox, pass_env=settings.pass_env)
+        self.container = ContainerRuntime(home, pass_env=settings.pass_env)
+        self.nodes = Nodes(self)
+        self.task_lifecycle = TaskLifecycle(self, tasks)
+        steps = {"machine": MachineLifecycle(self, machines).step, "task": self.task_lifecycle.step}
+        self.loop = Loop(self.db, steps, log)
+        self.loop.start()
+
+    def runtime(self, name: str) -> Runtime:
+        return self.container if name == "container" else self.process
+
+    def discard(self, path: Path) -> None:
+        """Move a folder out of the way at once, and remove it in the background."""
+        if path.exists():
+            doomed = path.rename(self.temporary / new_id())
+            threading.Thread(target=_remove, args=(doomed,), daemon=True).start()
+
+    def close(self) -> None:
+        """Let go of the state. Machines and tasks run on, and the next hub adopts them."""
+        self.loop.close()
+        self.nodes.close()
+        self.images.close()
+        self.library.close()
+        self.db.close()
+
+    def _owner(self) -> str:
+        """Whoever first ran this hub, so that a changed login name hides nothing."""
+        self.db.execute("INSERT OR IGNORE INTO facts VALUES ('owner', ?)", _login_name())
+        return str(self.db.execute("SELECT value FROM facts WHERE key = 'owner'")[0][0])
+
+    def _work(self) -> list[Record[Any]]:
+        return [*self.machines.records.every(), *self.tasks.records.every(active=True)]
+
+    def _library_users(self) -> list[tuple[str, WorkSpec]]:
+        return [(f"{record.kind} {record.name}", record.spec) for record in self._work()]
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # containers often run as an id with no name
+        return f"user{os.getuid()}"
+
+
+def _remove(path: Path) -> None:
+    if not path.is_dir():
+        path.unlink()
+        return
+    for top, folders, _ in os.walk(path):  # some tools leave read-only folders
+        for folder in (Path(top, name) for name in folders):
+            if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                folder.chmod(stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,150 @@
+"""Requests about machines."""
+
+from dataclasses import asdict
+from pathlib import Path, PurePosixPath
+from typing import Any, cast
+
+from pydantic import TypeAdapter
+
+from jupyter_xz.hub.agents import Agent
+from jupyter_xz.hub.machine_lifecycle import MachineRecord, cache_expiry, ide_path
+from jupyter_xz.hub.nodes import agent_of
+from jupyter_xz.hub.records import ACTIVE, write_secrets
+from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
+from jupyter_xz.runtimes.base import WORK
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound
+from jupyter_xz.specs.machines import Cache, Machine, MachineRequest, MachineSpec, MachineState
+from jupyter_xz.specs.nodes import IDE_SOCKET
+from jupyter_xz.specs.units import format_size, parse_size
+
+_REQUEST = TypeAdapter(MachineRequest)
+_MOUNT_FIELDS = ("datasets", "models", "code", "storages")
+_NEARLY_FULL = 0.9
+
+
+class Machines(Workloads[MachineSpec]):
+    def create(self, request: MachineRequest, *, dry_run: bool = False) -> Machine:
+        spec = self._pin(spec_of(request, MachineSpec), 1)
+        values = secret_values(spec, request.secret_values, {})
+        record = self.records.draft(spec.name, spec, "stop", "stopped")
+        if not dry_run:
+            record.folder.mkdir()
+            write_secrets(record.folder, values)
+            self.records.insert(record)
+        return self._view(record)
+
+    def edit(self, name: str, changes: dict[str, Any], *, dry_run: bool = False) -> Machine:
+        old = self.records.get(name)
+        request = _REQUEST.validate_python(asdict(old.spec) | changes)
+        spec = self._pin(spec_of(request, MachineSpec), 1)
+        values = secret_values(spec, request.secret_values, old.secrets())
+        with self.hub.db.transaction():
+            record = self.records.get(name)
+            if record.active or record.wish == "delete":
+                raise Conflict(f"The machine {name!r} is {_state(record)}. Stop it to edit it.")
+            remounts = any(getattr(spec, key) != getattr(old.spec, key) for key in _MOUNT_FIELDS)
+            if remounts and record.status.sync.pending:
+                raise Conflict(
+                    f"The machine {name!r} holds writes that have not reached their storage. "
+                    "Its mounts can change once they have."
+                )
+            record.name, record.spec = spec.name, spec
+            if not dry_run:
+                self.records.respecify(record)
+                write_secrets(record.folder, values)
+        self.hub.loop.wake()
+        return self._view(record)
+
+    def start(self, name: str) -> Machine:
+        return self._view(self._wish_start(name))
+
+    def stop(self, name: str) -> Machine:
+        return self._view(self._wish_stop(name))
+
+    def show(self, name: str) -> Machine:
+        return self._view(self.records.get(name))
+
+    def every(self) -> list[Machine]:
+        return [self._view(record) for record in self.records.every()]
+
+    def agent(self, name: str) -> Agent:
+        return agent_of(self._running(self.records.get(name)).status.nodes[0])
+
+    def work_root(self, name: str) -> str:
+        record = self.records.get(name)
+        runtime = next((node.runtime for node in record.status.nodes), "process")
+        return self.hub.runtime(runtime).work_root(record.folder)
+
+    def ide_socket(self, key: str) -> str:
+        if (record := self.records.by_id(key)) is None:
+            raise NotFound("This machine has been deleted.")
+        return str(Path(self._running(record).status.nodes[0].sockets, IDE_SOCKET))
+
+    def host_path(self, record: MachineRecord, path: str) -> Path:
+        """Where this computer keeps what the machine sees at `path`."""
+        seen = PurePosixPath(WORK, path)
+        if seen.is_relative_to(stand_in := record.folder / "work"):
+            seen = WORK / seen.relative_to(stand_in)
+        binds, _ = self.hub.nodes.binds(record, isolated=not stand_in.exists())
+        for bind in sorted(binds, key=lambda bind: -len(bind.target)):
+            if seen.is_relative_to(bind.target):
+                return Path(bind.source, seen.relative_to(bind.target)).resolve()
+        if seen == PurePosixPath(WORK):
+            raise BadInput(f"Choose a folder inside {WORK}, such as {WORK}/cache.", field="folder")
+        return Path(seen).resolve()
+
+    def _running(self, record: MachineRecord) -> MachineRecord:
+        if record.status.state != "running":
+            raise Conflict(
+                f"The machine {record.name!r} is {_state(record)}. "
+                f"Start it with `jupyter xz machine start {record.name}`."
+            )
+        return record
+
+    def _view(self, record: MachineRecord) -> Machine:
+        spec, status, state = record.spec, record.status, _state(record)
+        path = ide_path(record) if state == "running" else None
+        expiry = None if record.active else cache_expiry(record)
+        cache = Cache(
+            used_bytes=status.cache_bytes,
+            limit_bytes=parse_size(spec.cache_size),
+            expires_at=None if expiry is None else iso(expiry),
+        )
+        reported = [warning for node in status.nodes for warning in node.last.warnings]
+        return Machine(
+            name=record.name,
+            state=state,
+            reason=status.reason if state == status.state else "",
+            url=path and self.hub.url + path,
+            ide_path=path,
+            ide=spec.ide,
+            image=str(spec.image),
+            queue=str(spec.queue),
+            created_at=iso(record.created_at),
+            spec=spec,
+            cache=cache,
+            mounts=self.hub.library.mounts(spec, "machine"),
+            sync=status.sync,
+            accelerators=[gpu for node in status.nodes for gpu in node.gpus or ()],
+            warnings=status.notices + _cache_warnings(cache) + reported,
+        )
+
+
+def _state(record: MachineRecord) -> MachineState:
+    """The state, counting a wish that the loop has yet to act on."""
+    if record.status.state in ACTIVE and record.wish != "run":
+        return "stopping"
+    if record.wants_start and record.status.state != "running":
+        return "starting"
+    return cast(MachineState, record.status.state)
+
+
+def _cache_warnings(cache: Cache) -> list[str]:
+    if cache.used_bytes < _NEARLY_FULL * cache.limit_bytes:
+        return []
+    how = "over its size" if cache.used_bytes > cache.limit_bytes else "nearly full"
+    return [
+        f"/work/cache is {how}: {format_size(cache.used_bytes)} of "
+        f"{format_size(cache.limit_bytes)}. Delete files, or raise the cache size."
+    ]

@@ -1,0 +1,211 @@
+"""Admit, launch, observe and remove the nodes of machines and tasks alike."""
+
+import os
+import secrets
+import shutil
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter
+
+from jupyter_xz.hub.agents import Agent, Tunnel
+from jupyter_xz.hub.records import Node, Record, Records, new_id
+from jupyter_xz.runtimes.base import WORK
+from jupyter_xz.specs.errors import Unavailable
+from jupyter_xz.specs.mounts import MountPlan
+from jupyter_xz.specs.nodes import AGENT_LOG, PLAN_FILE, STATUS_FILE, Bind, NodePlan, NodeStatus
+from jupyter_xz.specs.paths import socket_folder
+
+if TYPE_CHECKING:
+    from jupyter_xz.hub.core import Hub
+
+START_SECONDS = 180  # of silence from an agent that is starting
+SILENT_SECONDS = 20  # and from one that has started
+_STATUS = TypeAdapter(NodeStatus)
+
+
+class Nodes:
+    def __init__(self, hub: "Hub") -> None:
+        self._hub = hub
+        self._tunnels: dict[str, Tunnel] = {}
+        self._answer_by: dict[str, float] = {}
+        self._misses: Counter[str] = Counter()
+
+    def admit(self, records: Records[Any], record: Record[Any], fewest: int, most: int) -> str:
+        """Add as many nodes as there is room for, or say why there is none."""
+        status = record.status
+        with self._hub.db.transaction():
+            room = self._hub.compute.room(record, fewest, most)
+            for gpus in room.nodes:
+                slots = {node.slot for node in status.nodes}
+                self.add(record, min(set(range(len(slots) + 1)) - slots), gpus)
+            if room.nodes:
+                records.save(record)
+        return room.reason
+
+    def add(self, record: Record[Any], slot: int, gpus: list[str] | None) -> None:
+        status = record.status
+        peers = record.kind == "task" and status.nodes
+        token = status.nodes[0].token if peers else secrets.token_urlsafe(32)
+        status.nodes.append(
+            Node(id=new_id(), number=status.nodes_made, slot=slot, token=token, gpus=gpus)
+        )
+        status.nodes_made += 1
+
+    def plan(self, record: Record[Any], node: Node) -> NodePlan:
+        """What machines and tasks have in common. The caller adds the rest."""
+        hub, folder = self._hub, record.node_folder(node)
+        image = hub.images.plan(record.spec.image)
+        node.runtime = image.runtime
+        node.sockets = node.sockets if os.path.isdir(node.sockets) else socket_folder()
+        work = hub.runtime(node.runtime).work_root(record.folder)
+        binds, mounts = self.binds(record, isolated=work == WORK)
+        for path in (folder, *(Path(bind.source) for bind in self._own_binds(record))):
+            path.mkdir(parents=True, exist_ok=True)
+        if work != WORK:
+            self._tell_of_stand_in(record, work, binds)
+        return NodePlan(
+            id=node.id,
+            name=record.name,
+            token=node.token,
+            folder=str(folder),
+            sockets=node.sockets,
+            state=str(record.folder),
+            work=work,
+            image=image,
+            binds=binds,
+            mounts=mounts,
+            resources=hub.compute.resources(record.spec),
+            gpus=node.gpus,
+            env=record.spec.env,
+            secrets=record.secrets(),
+            slot=node.slot,
+        )
+
+    def binds(self, record: Record[Any], *, isolated: bool) -> tuple[list[Bind], list[MountPlan]]:
+        binds, mounts = self._hub.library.plan(record.spec, record.kind, record.folder, isolated)
+        return self._own_binds(record) + binds, mounts
+
+    def launch(
+        self, records: Records[Any], record: Record[Any], node: Node, plan: NodePlan
+    ) -> None:
+        runtime = self._hub.runtime(node.runtime)
+        records.save(record)  # first, so that a hub killed from here on leaves nothing unknown
+        if not runtime.alive(node.id, Path(plan.folder)):
+            runtime.stop(node.id, Path(plan.folder))
+            self._hub.library.attach(plan.mounts)
+            runtime.start(plan)
+        node.launched = True
+        records.save(record)
+
+    def observe(self, record: Record[Any], node: Node) -> bool:
+        """Refresh `node.last`, and say whether the agent exists."""
+        folder = record.node_folder(node)
+        if not self._hub.runtime(node.runtime).alive(node.id, folder):
+            with suppress(FileNotFoundError):
+                node.last = _STATUS.validate_json((folder / STATUS_FILE).read_bytes())
+            return False
+        self._answer_by.setdefault(node.id, _deadline(node))
+        if node.id not in self._tunnels:
+            machine = record.name if record.kind == "machine" else None
+            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, machine)
+        try:
+            node.last = _STATUS.validate_python(agent_of(node).call("GET", "status", timeout=3))
+        except Unavailable:
+            self._misses[node.id] += 1
+        else:
+            self._answer_by[node.id] = _deadline(node)
+            del self._misses[node.id]
+        return True
+
+    def silent(self, node: Node) -> bool:
+        """It takes several misses, so that a hub that was itself held up blames no one."""
+        return self._misses[node.id] > 2 and time.monotonic() > self._answer_by[node.id]
+
+    def tell(self, node: Node, path: str, body: Any = None) -> None:
+        """Pass on a wish. The loop repeats it until the node's status shows it."""
+        with suppress(Unavailable):
+            agent_of(node).call("POST", path, json=body, timeout=3)
+
+    def wind_down(self, record: Record[Any]) -> bool:
+        """Ask every node to end. Say whether all have ended or fallen silent."""
+        done = True
+        for node in record.status.nodes:
+            if self.observe(record, node) and not self.silent(node):
+                self.tell(node, "stop")
+                done = False
+        return done
+
+    def remove(self, record: Record[Any], node: Node) -> None:
+        folder = record.node_folder(node)
+        self._hub.runtime(node.runtime).stop(node.id, folder)
+        if tunnel := self._tunnels.pop(node.id, None):
+            tunnel.close()
+        del self._misses[node.id]
+        self._answer_by.pop(node.id, None)
+        (folder / PLAN_FILE).unlink(missing_ok=True)
+        if node.sockets:
+            shutil.rmtree(node.sockets, ignore_errors=True)
+        record.status.nodes.remove(node)
+
+    def remove_all(self, record: Record[Any]) -> None:
+        for node in list(record.status.nodes):
+            self.remove(record, node)
+        for name in ("work", "scratch"):
+            self._hub.discard(record.folder / name)
+
+    def last_words(self, record: Record[Any], node: Node) -> str:
+        """Why an agent is gone."""
+        if node.last.phase == "failed":
+            return node.last.reason
+        log = record.node_folder(node) / AGENT_LOG
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        if node.last.phase == "starting" and lines:
+            return f"Its agent could not start: {lines[-1][:500]} (see {log})"
+        return "Its agent was killed, or the computer restarted"
+
+    def caller(self, token: str) -> Tunnel | None:
+        """The node whose requests bear this token."""
+        for tunnel in list(self._tunnels.values()):
+            if secrets.compare_digest(tunnel.agent.token.encode(), token.encode()):
+                return tunnel
+        return None
+
+    def close(self) -> None:
+        for tunnel in list(self._tunnels.values()):
+            tunnel.close()
+
+    def _own_binds(self, record: Record[Any]) -> list[Bind]:
+        sources = {
+            "cache": record.folder / "cache",
+            "mount": record.folder / "scratch",
+            "share": self._hub.share,
+        }
+        if record.kind == "task":
+            sources["output"] = record.folder / "output"
+        return [Bind(source=str(path), target=f"{WORK}/{name}") for name, path in sources.items()]
+
+    def _tell_of_stand_in(self, record: Record[Any], work: str, binds: list[Bind]) -> None:
+        notices = [
+            f"Nothing is mounted at {bind.target}: that needs a private namespace."
+            for bind in binds
+            if not Path(bind.target).is_relative_to(WORK)
+        ]
+        if not (told := self._hub.home / "told-no-namespace").exists():
+            told.touch()
+            notices.append(
+                f"This computer gives no private /work ({self._hub.process.sandbox_problem}). "
+                f"Its folders are under $XZ_WORK instead, here {work}."
+            )
+        record.status.notices = list(dict.fromkeys(record.status.notices + notices))
+
+
+def _deadline(node: Node) -> float:
+    return time.monotonic() + (START_SECONDS if node.last.phase == "starting" else SILENT_SECONDS)
+
+
+def agent_of(node: Node) -> Agent:
+    return Agent(node.sockets, node.token)

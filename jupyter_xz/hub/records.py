@@ -1,0 +1,214 @@
+"""The stored record of each machine and task."""
+
+import json
+import secrets
+import sqlite3
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from jupyter_xz.hub.db import Database
+from jupyter_xz.specs.errors import Conflict, NotFound
+from jupyter_xz.specs.gang import Ending, GangState
+from jupyter_xz.specs.mounts import SyncStatus
+from jupyter_xz.specs.nodes import NodeStatus
+from jupyter_xz.specs.paths import write_private
+from jupyter_xz.specs.work import Kind, WorkSpec
+
+S = TypeVar("S", bound=WorkSpec)
+Wish = Literal["run", "stop", "delete"]
+ACTIVE = ("queued", "starting", "scheduling", "running", "stopping")
+
+
+@dataclass(kw_only=True)
+class Node:
+    id: str
+    number: int  # counts the nodes that its machine or task has ever had
+    slot: int
+    token: str = field(repr=False)
+    gpus: list[str] | None = None
+    runtime: str = "process"
+    sockets: str = ""
+    ip: str = ""
+    port: int = 0
+    launched: bool = False
+    last: NodeStatus = field(default_factory=NodeStatus)
+
+
+@dataclass(kw_only=True)
+class Status:
+    state: str
+    reason: str = ""
+    served: int = 0  # the serial of the last wish that was acted on
+    asked_at: float = 0  # when it last asked for room
+    admitted_at: float | None = None
+    finished_at: float | None = None
+    ending: Ending | None = None  # what `stopping` leads to
+    nodes: list[Node] = field(default_factory=list)
+    nodes_made: int = 0
+    sync: SyncStatus = field(default_factory=SyncStatus)
+    notices: list[str] = field(default_factory=list)
+    image: str | None = None  # that its Python environment was made from
+    cache_bytes: int = 0
+    cache_stopped_at: float | None = None  # starts the cache's expiry
+    gang: GangState = field(default_factory=GangState)
+    losses: int = 0  # nodes lost since an attempt last began
+    last_nodes: list[Node] = field(default_factory=list)
+    model: str | None = None
+
+
+@dataclass(kw_only=True)
+class Record(Generic[S]):
+    id: str
+    kind: Kind
+    name: str
+    created_at: float
+    spec: S
+    wish: Wish
+    serial: int
+    status: Status
+    folder: Path
+
+    @property
+    def wants_start(self) -> bool:
+        return self.wish == "run" and self.serial > self.status.served
+
+    @property
+    def active(self) -> bool:
+        return self.status.state in ACTIVE or self.wants_start
+
+    def node_folder(self, node: Node) -> Path:
+        return self.folder / "nodes" / f"{node.number:06}"
+
+    def secrets(self) -> dict[str, str]:
+        stored = json.loads((self.folder / "secrets.json").read_bytes())
+        return {name: stored[name] for name in self.spec.secrets}
+
+
+def write_secrets(folder: Path, values: dict[str, str]) -> None:
+    write_private(folder / "secrets.json", json.dumps(values).encode())
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+_STATUS = TypeAdapter(Status)
+
+
+class Records(Generic[S]):
+    """The records of one kind."""
+
+    def __init__(self, db: Database, home: Path, owner: str, kind: Kind, spec: type[S]) -> None:
+        self.kind = kind
+        self.root = home / f"{kind}s"
+        self.root.mkdir(exist_ok=True)
+        self._db = db
+        self._owner = owner
+        self._spec = TypeAdapter(spec)
+
+    def draft(self, name: str, spec: S, wish: Wish, state: str) -> Record[S]:
+        """A record that is not stored yet."""
+        if self.find(name):
+            raise self._taken(name)
+        key, now = new_id(), time.time()
+        return Record(
+            id=key,
+            kind=self.kind,
+            name=name,
+            created_at=now,
+            spec=spec,
+            wish=wish,
+            serial=0,
+            status=Status(state=state, asked_at=now),
+            folder=self.root / key,
+        )
+
+    def insert(self, record: Record[S]) -> None:
+        try:
+            self._db.execute(
+                "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0)",
+                *(record.id, self.kind, self._owner, record.name, record.created_at),
+                *(_dump(record.spec), record.wish, _dump(record.status), record.active),
+            )
+        except sqlite3.IntegrityError as error:
+            raise self._taken(record.name) from error
+
+    def find(self, name: str) -> Record[S] | None:
+        name = name.removeprefix(f"{self._owner}/")
+        return next(iter(self._select("owner = ? AND name = ?", self._owner, name)), None)
+
+    def get(self, name: str) -> Record[S]:
+        if record := self.find(name):
+            return record
+        raise NotFound(
+            f"There is no {self.kind} named {name!r}. `jupyter xz {self.kind} list` shows them."
+        )
+
+    def by_id(self, key: str) -> Record[S] | None:
+        return next(iter(self._select("id = ?", key)), None)
+
+    def every(self, *, active: bool | None = None) -> list[Record[S]]:
+        """Oldest first."""
+        return self._select("1") if active is None else self._select("active = ?", active)
+
+    def wish(self, record: Record[S], wish: Wish) -> Record[S]:
+        """Record what the user wants. A deletion cannot be taken back."""
+        with self._db.transaction():
+            self._db.execute(
+                "UPDATE workloads SET wish = ?1, serial = serial + 1, due_at = 0,"
+                " active = active OR ?1 = 'run' WHERE id = ?2 AND wish != 'delete'",
+                wish,
+                record.id,
+            )
+            return self.get(record.name)
+
+    def respecify(self, record: Record[S]) -> None:
+        try:
+            self._db.execute(
+                "UPDATE workloads SET name = ?, spec = ?, serial = serial + 1, wish = 'stop',"
+                " due_at = 0 WHERE id = ?",
+                *(record.name, _dump(record.spec), record.id),
+            )
+        except sqlite3.IntegrityError as error:
+            raise self._taken(record.name) from error
+
+    def save(self, record: Record[S], due_at: float | None = 0) -> None:
+        """Store the status. If a wish came in since the record was read, it stays due."""
+        self._db.execute(
+            "UPDATE workloads SET status = ?1, due_at = CASE WHEN serial = ?4 THEN ?2 ELSE 0 END,"
+            " active = ?3 OR (serial != ?4 AND wish = 'run') WHERE id = ?5"
+            " AND (status != ?1 OR due_at IS NOT ?2 OR active != ?3)",
+            *(_dump(record.status), due_at, record.active, record.serial, record.id),
+        )
+
+    def remove(self, record: Record[S]) -> None:
+        self._db.execute("DELETE FROM workloads WHERE id = ?", record.id)
+
+    def _select(self, where: str, *values: object) -> list[Record[S]]:
+        sql = f"SELECT * FROM workloads WHERE kind = ? AND {where} ORDER BY created_at"
+        return [
+            Record(
+                id=row["id"],
+                kind=self.kind,
+                name=row["name"],
+                created_at=row["created_at"],
+                spec=self._spec.validate_json(row["spec"]),
+                wish=row["wish"],
+                serial=row["serial"],
+                status=_STATUS.validate_json(row["status"]),
+                folder=self.root / row["id"],
+            )
+            for row in self._db.execute(sql, self.kind, *values)
+        ]
+
+    def _taken(self, name: str) -> Conflict:
+        message = f"A {self.kind} named {name!r} exists already. Choose another name, or delete it."
+        return Conflict(message, field="name")
+
+
+def _dump(value: WorkSpec | Status) -> str:
+    return json.dumps(asdict(value))

@@ -1,0 +1,176 @@
+"""Admitting tasks, replacing their lost nodes, and ending them.
+
+Restarts are not here: the agents agree on those among themselves, with or without a hub.
+"""
+
+import ipaddress
+import socket
+import sys
+import time
+from dataclasses import asdict
+
+from jupyter_xz.hub.journal import add_event
+from jupyter_xz.hub.lifecycle import RETRY_SECONDS, Lifecycle
+from jupyter_xz.hub.records import Node, Record
+from jupyter_xz.hub.task_files import output_files
+from jupyter_xz.specs.errors import Unavailable, XzError
+from jupyter_xz.specs.gang import GangState, Member
+from jupyter_xz.specs.tasks import TaskSpec, node_range
+
+TaskRecord = Record[TaskSpec]
+_STORING = "Storing its output"
+
+
+class TaskLifecycle(Lifecycle[TaskSpec]):
+    def begin(self, record: TaskRecord) -> None:
+        status = record.status
+        status.state, status.losses, status.model = "queued", 0, None
+        status.gang = GangState(serial=status.gang.serial + 1, attempt=status.gang.attempt)
+        add_event(record.folder, "queued", f"Started again, in queue {record.spec.queue}")
+
+    def advance(self, record: TaskRecord) -> None:
+        status = record.status
+        fewest, most = node_range(record.spec.nodes)
+        if not status.nodes:
+            status.reason = self.hub.nodes.admit(self.records, record, fewest, most)
+            if not status.nodes:
+                return
+        if status.admitted_at is None:
+            status.state, status.admitted_at = "scheduling", time.time()
+            add_event(record.folder, "admitted", f"Got room for {len(status.nodes)} node(s)")
+        self._launch(record)
+        lost = [node for node in status.nodes if not self._responds(record, node)]
+        self.take_note(record)
+        if status.gang.action == "end" and status.gang.ending:
+            self.end(record, status.gang.ending, status.gang.reason)
+            return
+        for node in lost:
+            self._replace(record, node)
+        if (missing := most - len(status.nodes)) and not status.gang.ending:
+            self.hub.nodes.admit(self.records, record, 1, missing)
+        self._launch(record)
+        self._announce(record)
+        self._describe(record)
+
+    def take_note(self, record: TaskRecord) -> None:
+        status = record.status
+        # The leader comes first, and has the freshest progress among equal decisions.
+        known = [node.last.gang for node in status.nodes if node.last.gang] + [status.gang]
+        gang = max(known, key=lambda gang: gang.serial)
+        if gang.attempt > status.gang.attempt:
+            status.losses = 0
+        status.gang = gang
+        status.sync = max((node.last.sync for node in status.nodes), key=lambda sync: sync.pending)
+        if status.ending == "stopped" and gang.ending == "succeeded":  # it won the race
+            status.ending = "succeeded"
+
+    def conclude(self, record: TaskRecord) -> bool:
+        status = record.status
+        if status.ending == "succeeded":
+            try:
+                if not self._store(record):
+                    return False
+            except (XzError, OSError) as error:
+                status.ending, status.reason = "failed", f"Its output was not stored: {error}"
+        ending = status.ending or "stopped"
+        add_event(record.folder, ending, status.reason or ending.capitalize())
+        return True
+
+    def _store(self, record: TaskRecord) -> bool:
+        """A task succeeds only once its output is stored. Say whether the wait is over."""
+        status, model = record.status, record.spec.output
+        if record.wish != "run" and status.reason.startswith(_STORING):
+            status.ending, status.reason = "stopped", "Stopped before its output was stored"
+            return True
+        if status.finished_at and time.time() < status.finished_at + RETRY_SECONDS:
+            return False
+        try:
+            if status.sync.pending:
+                status.sync = self._leftovers(record)
+            if status.sync.pending:
+                raise Unavailable(f"{status.sync.pending} write(s) have not reached their storage")
+            if model:
+                status.reason = _STORING
+                self.records.save(record)
+                files = [(path, name) for name, path in output_files(record).items()]
+                key = f"{record.id}-{status.gang.attempt}"
+                status.model = self.hub.library.store_output(model, files, key)
+        except Unavailable as error:
+            status.reason, status.finished_at = f"{_STORING}: {error}", time.time()
+            return False
+        status.reason = ""
+        return True
+
+    def _launch(self, record: TaskRecord) -> None:
+        nodes = self.hub.nodes
+        new = [node for node in record.status.nodes if not node.launched]
+        for node in new:
+            if not node.port:
+                node.ip, node.port = _loopback_address(record.id, node.slot)
+        for node in new:
+            plan = nodes.plan(record, node)
+            plan.task, plan.members, plan.gang = record.spec, _members(record), record.status.gang
+            if plan.gpus is None:
+                plan.gpus = self.unreserved_gpus(record, node)
+            nodes.launch(self.records, record, node, plan)
+
+    def unreserved_gpus(self, record: TaskRecord, node: Node) -> list[str] | None:
+        """With no flavor, the nodes split this computer's GPUs evenly."""
+        gpus = self.hub.compute.gpus
+        each = len(gpus) // node_range(record.spec.nodes)[1]
+        return gpus[node.slot * each : (node.slot + 1) * each] if gpus else None
+
+    def _responds(self, record: TaskRecord, node: Node) -> bool:
+        return self.hub.nodes.observe(record, node) and not self.hub.nodes.silent(node)
+
+    def _replace(self, record: TaskRecord, node: Node) -> None:
+        status, nodes = record.status, self.hub.nodes
+        why = "Its agent does not answer" if nodes.silent(node) else nodes.last_words(record, node)
+        if node.last.phase == "failed":
+            raise XzError(f"Node {node.slot}: {why}")
+        if node.last.phase == "ended":
+            why = node.last.reason
+        message = f"Node {node.slot} ({node.ip}) was lost. {why}"
+        add_event(record.folder, "node_lost", message, node.slot)
+        status.losses += 1
+        if status.losses > (record.spec.max_restarts + 1) * len(status.nodes):
+            raise XzError(f"{message}. Nodes keep being lost before an attempt can begin.")
+        nodes.add(record, node.slot, node.gpus)
+        nodes.remove(record, node)
+
+    def _announce(self, record: TaskRecord) -> None:
+        members = _members(record)
+        for node in record.status.nodes:
+            if node.last.members != [member.id for member in members]:
+                self.hub.nodes.tell(node, "members", {"members": [asdict(m) for m in members]})
+
+    def _describe(self, record: TaskRecord) -> None:
+        status, gang = record.status, record.status.gang
+        whole = set(gang.ranks) <= {node.id for node in status.nodes}
+        if gang.action == "run" and whole:
+            status.state, status.reason = "running", ""
+            return
+        waits = [
+            f"Node {node.slot}: {node.last.reason or 'Starting its agent'}"
+            for node in status.nodes
+            if node.last.phase == "starting"
+        ]
+        if gang.ending:  # the ranks are draining, and the state stays until they have
+            status.reason = gang.reason
+        else:
+            status.state = "scheduling"
+            status.reason = ". ".join(filter(None, [gang.reason, *waits[:1]]))
+
+
+def _members(record: TaskRecord) -> list[Member]:
+    """Oldest first. The first one leads, so a replacement never takes the lead from a survivor."""
+    return [Member(id=n.id, slot=n.slot, ip=n.ip, port=n.port) for n in record.status.nodes]
+
+
+def _loopback_address(task_id: str, slot: int) -> tuple[str, int]:
+    """An address of the node's own in 127.0.0.0/8. Only Linux answers on all of those."""
+    network = 1 + int(task_id, 16) % 250
+    own = ipaddress.IPv4Address(f"127.{network}.{int(task_id[:2], 16) % 250}.1") + slot
+    ip = str(own) if sys.platform == "linux" else "127.0.0.1"
+    with socket.create_server((ip, 0)) as probe:
+        return ip, probe.getsockname()[1]

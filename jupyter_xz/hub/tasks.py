@@ -1,0 +1,219 @@
+"""Requests about tasks."""
+
+import re
+import secrets
+import socket
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from jupyter_xz.hub.journal import Journal, add_event, read_events
+from jupyter_xz.hub.machine_lifecycle import MachineRecord
+from jupyter_xz.hub.records import ACTIVE, Node, write_secrets
+from jupyter_xz.hub.task_files import copy_files, output_files, record_baseline
+from jupyter_xz.hub.task_lifecycle import TaskRecord
+from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
+from jupyter_xz.snapshots.archive import all_files
+from jupyter_xz.snapshots.placement import place
+from jupyter_xz.snapshots.select import snapshot_files
+from jupyter_xz.specs.assets import parse_reference
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import BadInput, Conflict
+from jupyter_xz.specs.recovery import goodput
+from jupyter_xz.specs.runs import Event, LogLine, Metrics
+from jupyter_xz.specs.tasks import (
+    Instance,
+    LogPage,
+    MetricsPage,
+    Task,
+    TaskRequest,
+    TaskSpec,
+    TaskState,
+    node_range,
+)
+
+
+class Tasks(Workloads[TaskSpec]):
+    def create(self, request: TaskRequest, *, root: Path, dry_run: bool = False) -> Task:
+        """`root` is what a `folder` is relative to when no machine is named."""
+        spec = spec_of(request, TaskSpec)
+        spec.name = spec.name or _made_up_name(spec)
+        machine = self.hub.machines.records.get(spec.machine) if spec.machine else None
+        self.records.draft(spec.name, spec, "run", "queued")  # refuse a taken name before any work
+        code: dict[str, Path] = {}
+        if request.folder is not None:
+            spec, code = self._code(spec, request.folder, machine, root)
+        if machine:
+            spec = _inherit(spec, machine)
+            if spec.image is None:
+                image = machine.spec.image
+                spec.image = image if dry_run else self.hub.images.for_hand_off(machine.name)
+        spec = self._pin(spec, node_range(spec.nodes)[0])
+        values = secret_values(spec, request.secret_values, machine.secrets() if machine else {})
+        earlier = self._earlier_output(request)
+        record = self.records.draft(str(spec.name), spec, "run", "queued")
+        if dry_run:
+            return self._view(record)
+        with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
+            folder = Path(temporary, "task")
+            for key, files, where in (
+                (request.snapshot, code, folder / "cache" / spec.workdir),
+                (request.resume_snapshot, earlier, folder / "output"),
+            ):
+                self.hub.snapshots.claim(key, where) if key else copy_files(files, where)
+            record_baseline(folder, spec)
+            write_secrets(folder, values)
+            add_event(folder, "queued", f"Submitted to queue {spec.queue}")
+            with self.hub.db.transaction():
+                self.records.insert(record)
+                folder.rename(record.folder)
+        self.hub.loop.wake()
+        return self._view(record)
+
+    def start(self, name: str) -> Task:
+        spec = self.records.get(name).spec
+        self._pin(replace(spec), node_range(spec.nodes)[0])  # what it needs may be gone by now
+        return self._view(self._wish_start(name))
+
+    def stop(self, name: str) -> Task:
+        return self._view(self._wish_stop(name))
+
+    def show(self, name: str) -> Task:
+        return self._view(self.records.get(name))
+
+    def every(self, *, active: bool | None) -> list[Task]:
+        """Newest first."""
+        return [self._view(record) for record in reversed(self.records.every(active=active))]
+
+    def logs(self, name: str, cursor: str, tail: int | None, **only: int | None) -> LogPage:
+        def wanted(line: dict[str, Any]) -> bool:
+            return all(value is None or line[key] == value for key, value in only.items())
+
+        journal = Journal(self.records.get(name).folder, "logs")
+        if tail is not None and not cursor:
+            (lines, cursor), more = journal.tail(tail, wanted), False
+        else:
+            lines, cursor, more = journal.page(cursor, wanted)
+        return LogPage(lines=[LogLine(**line) for line in lines], cursor=cursor, more=more)
+
+    def metrics(self, name: str, cursor: str) -> MetricsPage:
+        points, cursor, more = Journal(self.records.get(name).folder, "metrics").page(cursor, bool)
+        return MetricsPage(points=[Metrics(**point) for point in points], cursor=cursor, more=more)
+
+    def events(self, name: str) -> list[Event]:
+        return read_events(self.records.get(name).folder)
+
+    def output(self, name: str) -> dict[str, Path]:
+        return output_files(self.records.get(name))
+
+    def _code(
+        self, spec: TaskSpec, folder: str, machine: MachineRecord | None, root: Path
+    ) -> tuple[TaskSpec, dict[str, Path]]:
+        machines = self.hub.machines
+        source = machines.host_path(machine, folder) if machine else (root / folder).resolve()
+        if not source.is_dir():
+            raise BadInput(f"There is no folder {folder!r}.", field="folder")
+        target = spec.program.target
+        if machine and spec.program.kind == "script" and target.startswith("/"):
+            script = machines.host_path(machine, target)
+            spec.program = replace(spec.program, target=str(script))
+        spec, carried = place(spec, source, machine.folder / "cache" if machine else None)
+        if target.startswith("/") and spec.program.target.startswith("/"):
+            spec.program = replace(spec.program, target=target)  # the task sees it there too
+        return spec, snapshot_files(source, carried)
+
+    def _earlier_output(self, request: TaskRequest) -> dict[str, Path]:
+        if request.resume is None or request.resume_snapshot:
+            return {}
+        earlier = self.records.get(request.resume)
+        if earlier.active:
+            raise Conflict(f"The task {earlier.name!r} has not ended. Stop it to resume from it.")
+        return all_files(earlier.folder / "output")
+
+    def _view(self, record: TaskRecord) -> Task:
+        status, gang, state = record.status, record.status.gang, _state(record)
+        finished_at = None if record.active else status.finished_at
+        outcome = gang.outcome if state == "failed" else None
+        steps = [progress for progress in gang.history if progress.step is not None]
+        nodes = status.nodes if record.active else status.last_nodes
+        reported = [warning for node in status.nodes for warning in node.last.warnings]
+        return Task(
+            name=record.name,
+            state=state,
+            reason=status.reason if state == status.state else "",
+            attempt=max(gang.attempt, 0),
+            exit_code=0 if state == "succeeded" else outcome and outcome.exit_code,
+            error=outcome.detail if outcome else "",
+            step=steps[-1].step if steps else None,
+            total_steps=steps[-1].total if steps else None,
+            created_at=iso(record.created_at),
+            finished_at=None if finished_at is None else iso(finished_at),
+            spec=record.spec,
+            model=status.model,
+            instances=[
+                self._instance(record, node, rank, state)
+                for rank, node in enumerate(sorted(nodes, key=lambda node: node.slot))
+            ],
+            goodput=goodput(
+                gang.history,
+                created_at=status.asked_at,
+                admitted_at=status.admitted_at,
+                now=finished_at or time.time(),
+            ),
+            mounts=self.hub.library.mounts(record.spec, "task"),
+            sync=status.sync,
+            warnings=list(dict.fromkeys(status.notices + reported)),
+        )
+
+    def _instance(self, record: TaskRecord, node: Node, rank: int, state: TaskState) -> Instance:
+        gang = record.status.gang
+        working = state == "running" and node.id in gang.ranks
+        gpus = self.hub.task_lifecycle.unreserved_gpus(record, node)
+        return Instance(
+            rank=rank,
+            state="starting" if state in ("running", "scheduling") and not working else state,
+            node=socket.gethostname(),
+            ip=node.ip,
+            accelerators=(gpus or []) if node.gpus is None else node.gpus,
+            ports=[gang.master_port] if working and node.id == gang.ranks[0] else [],
+            pid=node.last.pid if record.active and node.runtime == "process" else None,
+        )
+
+
+def _state(record: TaskRecord) -> TaskState:
+    """The state, counting a wish that the loop has yet to act on."""
+    state = record.status.state
+    if state in ACTIVE and record.wish != "run":
+        return "stopping"
+    if record.wants_start and state not in ("scheduling", "running"):
+        return "queued"
+    return cast(TaskState, state)
+
+
+def _made_up_name(spec: TaskSpec) -> str:
+    stem = {"script": Path(spec.program.target).stem, "module": spec.program.target}
+    words = re.findall(r"[^\W_]+", stem.get(spec.program.kind, "")[:60]) or ["train"]
+    return "-".join([*words, secrets.token_hex(3)])
+
+
+def _inherit(spec: TaskSpec, machine: MachineRecord) -> TaskSpec:
+    """The machine's configuration, wherever the task's does not override it."""
+
+    def mounts(theirs: list[str], ours: list[str]) -> list[str]:
+        named = {parse_reference(reference).name for reference in ours}
+        return [ref for ref in theirs if parse_reference(ref).name not in named] + ours
+
+    base = machine.spec
+    return replace(
+        spec,
+        queue=spec.queue or base.queue,
+        flavor=spec.flavor or base.flavor,
+        env=base.env | spec.env,
+        secrets=[name for name in base.secrets if name not in spec.env] + spec.secrets,
+        datasets=mounts(base.datasets, spec.datasets),
+        models=mounts(base.models, spec.models),
+        code=mounts(base.code, spec.code),
+        storages=mounts(base.storages, spec.storages),
+    )

@@ -1,0 +1,1 @@
+"""The Jupyter server extension: REST, the IDE proxy and the relay."""

@@ -1,0 +1,83 @@
+"""The Jupyter server extension and its settings."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from jupyter_server.extension.application import ExtensionApp
+from tornado.iostream import IOStream, StreamClosedError
+from traitlets import Bool, List, Unicode
+
+from jupyter_xz.server.relay import Relay, dial
+from jupyter_xz.specs.address import Address, HubFile, named_address
+from jupyter_xz.specs.errors import Unavailable, XzError
+from jupyter_xz.specs.paths import xz_home
+
+HANDOVER_SECONDS = 15
+
+
+class XzApp(ExtensionApp):
+    name = "xz"
+
+    gpus = List(
+        Unicode(),
+        default_value=None,
+        allow_none=True,
+        help="The GPUs to hand out, as CUDA_VISIBLE_DEVICES names them. By default, all.",
+    ).tag(config=True)
+    sandbox = Bool(
+        True, help="Give machines and tasks a private /work, where the system allows it."
+    ).tag(config=True)
+    pass_env = List(
+        Unicode(),
+        help="More of the hub's variables that machines and tasks inherit. Patterns may hold *.",
+    ).tag(config=True)
+
+    def initialize_handlers(self) -> None:
+        self.handlers.append((r"/xz/(?:api|ide)/.*", Relay, {"reach": self.reach}))
+
+    def initialize_settings(self) -> None:
+        self._host: Any = None
+
+    async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
+        try:
+            self.claim()
+        except (XzError, OSError) as error:
+            self.log.error("The hub cannot start: %s", error)
+
+    async def stop_extension(self) -> None:
+        if self._host:
+            self._host.release()
+
+    def claim(self) -> bool:
+        """Become the hub of `XZ_HOME`, unless there is one or `$XZ_URL` names another."""
+        if named_address():
+            return False
+        # Imported late: the server inside a machine only relays, and starts sooner without them.
+        from jupyter_xz.hub.core import Settings
+        from jupyter_xz.server.host import Host
+
+        if self._host is None:
+            gpus = self.gpus if self.trait_has_value("gpus") else None
+            settings = Settings(gpus=gpus, sandbox=self.sandbox, pass_env=tuple(self.pass_env))
+            self._host = Host(xz_home(), settings, self.log, self.after_shutdown)
+        server = self.serverapp
+        assert server
+        return bool(self._host.claim(server.connection_url, server.identity_provider.token))
+
+    def after_shutdown(self) -> None:
+        """A JupyterLab goes on, and becomes the hub again at its next request."""
+
+    async def reach(self) -> tuple[Address, IOStream]:
+        """Connect to the hub, and take its place if it has gone."""
+        deadline = time.monotonic() + HANDOVER_SECONDS
+        while True:
+            self.claim()
+            address = named_address() or ((file := HubFile.read(xz_home())) and file.address)
+            with suppress(StreamClosedError, OSError):
+                if address:
+                    return address, await dial(address)
+            if named_address() or time.monotonic() > deadline:
+                raise Unavailable("The hub does not answer. `jupyter xz doctor` may say why.")
+            await asyncio.sleep(0.1)

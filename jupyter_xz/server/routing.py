@@ -1,0 +1,122 @@
+"""Typed functions as REST routes: their annotations validate requests and describe the API."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from jupyter_xz.specs.errors import BadInput
+
+F = TypeVar("F", bound=Callable[..., object])
+GIVEN = ("hub", "caller", "upload")  # arguments that do not come from the path, query or body
+
+
+@dataclass
+class Upload:
+    """A request's body, in a temporary file that is removed after the reply."""
+
+    path: Path
+
+
+@dataclass
+class Download:
+    chunks: Iterator[bytes]
+    media_type: str = "application/octet-stream"
+    filename: str | None = None
+
+
+@dataclass
+class Caller:
+    machine: str | None  # the machine that asks, if one does
+    root: Path  # the root folder of the Jupyter server that was asked
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    status: int
+    function: Callable[..., object]
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", self.path.strip("/")))
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.function).parameters)
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @cached_property
+    def adapters(self) -> dict[str, TypeAdapter[Any]]:
+        return {
+            name: TypeAdapter(self.types[name]) for name in self.parameters if name not in GIVEN
+        }
+
+    def arguments(
+        self, path: dict[str, str], query: dict[str, list[str]], body: bytes
+    ) -> dict[str, Any]:
+        given: dict[str, Any] = dict(path)
+        for name, values in query.items():
+            if name in self.adapters and name != "body" and name not in path:
+                given[name] = values if get_origin(self.types[name]) is list else values[-1]
+            elif name and not name.isdigit():  # JupyterLab appends the time, to defeat caches
+                raise BadInput(f"This request takes no parameter {name!r}.", field=name)
+        arguments = {}
+        for name, adapter in self.adapters.items():
+            required = self.parameters[name].default is inspect.Parameter.empty
+            try:
+                if name == "body" and (body or required):
+                    arguments[name] = adapter.validate_json(body or b"{}")
+                elif name in given:
+                    arguments[name] = adapter.validate_python(given[name])
+                elif required:
+                    raise BadInput(f"The parameter {name!r} is missing.", field=name)
+            except ValidationError as error:
+                raise bad_input(error, None if name == "body" else name) from None
+        return arguments
+
+
+def bad_input(error: ValidationError, field: str | None = None) -> BadInput:
+    """Name the first offending field, and never its value, which may be a secret."""
+    first = error.errors(include_input=False)[0]
+    field = field or ".".join(map(str, first["loc"])) or None
+    if first["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        return BadInput(f"There is no setting {json.dumps(field)}.", field=field)
+    return BadInput(f"{field or 'The request'}: {first['msg']}.", field=field)
+
+
+class Router:
+    def __init__(self) -> None:
+        self.routes: list[Route] = []
+
+    def get(self, path: str) -> Callable[[F], F]:
+        return self._add("GET", path, 200)
+
+    def post(self, path: str, status: int = 200) -> Callable[[F], F]:
+        return self._add("POST", path, status)
+
+    def put(self, path: str, status: int = 200) -> Callable[[F], F]:
+        return self._add("PUT", path, status)
+
+    def patch(self, path: str) -> Callable[[F], F]:
+        return self._add("PATCH", path, 200)
+
+    def delete(self, path: str, status: int = 200) -> Callable[[F], F]:
+        return self._add("DELETE", path, status)
+
+    def _add(self, method: str, path: str, status: int) -> Callable[[F], F]:
+        def register(function: F) -> F:
+            self.routes.append(Route(method, path, status, function))
+            return function
+
+        return register
