@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run install dev tools lint test test-slow bench
+
+run: install ## Open JupyterLab on the quickstart
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/quickstart.ipynb
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml setup.py package-lock.json $(shell find labextension/src etc -type f)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0 numpy
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+dev: .venv/developed
+
+.venv/developed: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+tools: ## The servers and the browser that the test tiers need
+	for script in scripts/tools/*.sh; do bash "$$script" || exit; done
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run --silent lint
+	npm run --silent typecheck
+
+test: dev tools
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TEST_ARGS)
+
+test-slow: dev tools
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate
+	$(BIN)/pytest -m slow $(TEST_ARGS)
+
+bench: dev tools
+	for file in benchmarks/bench_*.py; do \
+		python -m "benchmarks.$$(basename "$$file" .py)" $(BENCH_ARGS) || exit; \
+	done
