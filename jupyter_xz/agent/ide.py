@@ -120,7 +120,7 @@ class Ide:
             },
         }
         (self._home / "jupyter_server_config.json").write_text(json.dumps(settings))
-        page = {"xzMachine": plan.name, "xzIdePath": plan.ide_path}
+        page = {"xzMachine": plan.name, "xzIdePath": plan.ide_path, "buildCheck": False}
         (self._home / "labconfig").mkdir(exist_ok=True)
         (self._home / "labconfig" / "page_config.json").write_text(json.dumps(page))
 

@@ -172,7 +172,7 @@ class HostEnvironment(Source):
         return selection
 
     def _host_folders(self) -> list[str]:
-        ask = [self.folder / "bin/python", "-Ec", "import json, sys; print(json.dumps(sys.path))"]
+        ask = [f"{self.folder}/bin/python", "-Ec", "import json, sys; print(json.dumps(sys.path))"]
         answer = subprocess.run(ask, capture_output=True, check=True, cwd="/").stdout
         return [
             folder

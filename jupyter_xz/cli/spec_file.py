@@ -21,7 +21,7 @@ def read_spec(path: Path, kind: type) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise BadInput(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a spec.")
-        # Nodes keep the text as typed: YAML's guesses would turn `2:4` into 124 and `1.10` into 1.1.
+        # Nodes keep the text as typed. YAML's guesses turn `2:4` into 124 and `1.10` into 1.1.
         node = yaml.compose(data, yaml.SafeLoader)
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from error

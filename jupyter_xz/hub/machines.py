@@ -63,7 +63,13 @@ class Machines(Workloads[MachineSpec]):
         return self._view(self._wish_stop(name))
 
     def show(self, name: str) -> Machine:
-        return self._view(self.records.get(name))
+        """With the agent's own word, so that a warning just before a stop is current."""
+        record = self.records.get(name)
+        if record.status.state == "running":
+            node = record.status.nodes[0]
+            node.last = self.hub.nodes.ask(node) or node.last
+            record.status.sync = node.last.sync
+        return self._view(record)
 
     def every(self) -> list[Machine]:
         return [self._view(record) for record in self.records.every()]

@@ -112,14 +112,18 @@ class Nodes:
         if node.id not in self._tunnels:
             machine = record.name if record.kind == "machine" else None
             self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, machine)
-        try:
-            node.last = _STATUS.validate_python(agent_of(node).call("GET", "status", timeout=3))
-        except Unavailable:
-            self._misses[node.id] += 1
-        else:
+        if answer := self.ask(node):
+            node.last = answer
             self._answer_by[node.id] = _deadline(node)
             del self._misses[node.id]
+        else:
+            self._misses[node.id] += 1
         return True
+
+    def ask(self, node: Node) -> NodeStatus | None:
+        with suppress(Unavailable):
+            return _STATUS.validate_python(agent_of(node).call("GET", "status", timeout=3))
+        return None
 
     def silent(self, node: Node) -> bool:
         """It takes several misses, so that a hub that was itself held up blames no one."""

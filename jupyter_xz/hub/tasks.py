@@ -160,7 +160,9 @@ class Tasks(Workloads[TaskSpec]):
                 gang.history,
                 created_at=status.asked_at,
                 admitted_at=status.admitted_at,
-                now=finished_at or time.time(),
+                now=(finished_at and gang.history and gang.history[-1].ended_at)
+                or finished_at
+                or time.time(),
             ),
             mounts=self.hub.library.mounts(record.spec, "task"),
             sync=status.sync,

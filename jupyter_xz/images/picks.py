@@ -160,7 +160,7 @@ def copy_picks(kind: str, paths: list[Path], target: Path, job: Job) -> Contents
 def _uncopy(target: Path, name: str) -> None:
     with suppress(OSError):
         path = target / name
-        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+        path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
         while (path := path.parent) != target:
             path.rmdir()
 

@@ -123,7 +123,9 @@ class Store:
 
     def extend(self, base: str | None, layer: Layer, settings: Json, advance: Advance) -> str:
         """The manifest of `base` plus a stored layer, with `settings` over its run settings."""
-        config = self.config(base) if base else {"architecture": architecture(), "os": "linux"}
+        config: Json = (
+            self.config(base) if base else {"architecture": architecture(), "os": "linux"}
+        )
         layers = [*(self.read(base)["layers"] if base else []), _descriptor(layer)]
         diff_ids = [*config.get("rootfs", {}).get("diff_ids", []), layer.diff_id]
         step = {"created": iso(time.time()), "created_by": _SAVED}

@@ -23,8 +23,9 @@ _MOST_LINKS = 40
 
 def members(layer: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Each entry of a gzipped layer, under a clean relative name, with a file's contents."""
+    raw = igzip.IGzipFile(layer, "rb")  # type: ignore[no-untyped-call]
     try:
-        with igzip.IGzipFile(layer, "rb") as raw, tarfile.open(fileobj=raw, mode="r:") as tar:
+        with raw, tarfile.open(fileobj=raw, mode="r:") as tar:
             for member in tar:
                 member.name = _clean(member.name)
                 if member.islnk():

@@ -3,7 +3,7 @@
     python sandbox.py EMPTY_FOLDER BINDS_AS_JSON COMMAND...
 
 A mount point cannot be added to a folder that one does not own, so the root is rebuilt on a tmpfs
-from binds of the host's entries. This file is run by its path and imports the standard library only.
+from binds of the host's entries. This file is run by its path and needs the standard library only.
 """
 
 import ctypes

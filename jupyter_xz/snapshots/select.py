@@ -53,7 +53,7 @@ def code_files(root: Path) -> Iterator[Path]:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
             raise BadInput(
-                f"{folder} cannot be read: {error.strerror}. If it is not code, list it in .xzignore."
+                f"{folder} cannot be read: {error.strerror}. List it in .xzignore to go without."
             ) from error
         if not entries and folder != root:
             yield folder

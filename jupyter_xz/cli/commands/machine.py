@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from jupyter_xz.cli import sync
 from jupyter_xz.cli.browser import open_in_browser, signed_in
 from jupyter_xz.cli.options import common_options, options, read_secrets, spec_fields
 from jupyter_xz.cli.output import (
@@ -19,6 +20,7 @@ from jupyter_xz.cli.output import (
     report,
     yes_option,
 )
+from jupyter_xz.cli.saving import save_image
 from jupyter_xz.cli.waiting import await_state
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.specs.errors import Conflict, Unavailable, XzError
@@ -115,18 +117,23 @@ def start(name: str, no_wait: bool, as_json: bool) -> None:
 
 @command.command()
 @name_argument
+@click.option("--save-image", "image", metavar="NAME", help="Save it first. If that fails, run on.")
 @no_wait_option
 @json_option
-def stop(name: str, no_wait: bool, as_json: bool) -> None:
+def stop(name: str, image: str | None, no_wait: bool, as_json: bool) -> None:
     """Stop a machine, once what was written to its mounts has synced."""
     api = connect()
+    if image is not None:
+        save_image(api, name, image)
     _warn(api.call("GET", _path(name)))
     asked = api.call("POST", f"{_path(name)}/stop")
     machine = await_state(api, _path(name), asked, () if no_wait else (*_RESTING, "running"))
     _conclude(machine, as_json)
-    if not no_wait and (sync := machine["sync"])["pending"]:
-        details = "".join(f"\n  {line}" for line in sync["pending_files"] + sync["errors"])
-        raise XzError(f"{sync['pending']} write(s) have not synced. They are kept:{details}")
+    if not no_wait:
+        for line in sync.describe(machine["sync"], name):
+            note(line)
+        if pending := machine["sync"]["pending"]:
+            raise XzError(f"{pending} change(s) have not synced. They are kept, and will upload.")
 
 
 @command.command("open")
@@ -178,6 +185,9 @@ def delete(name: str, yes: bool, force: bool, as_json: bool) -> None:
     confirm(f"Delete the machine {name}, with its cache ({size}) and installed packages?", yes)
     api.call("DELETE", _path(name), params={"force": force})
     report({"deleted": machine["name"]}, as_json)
+
+
+command.add_command(sync.command, "sync")
 
 
 def _path(name: str) -> str:

@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -19,14 +20,22 @@ def _slot(index: int) -> None:
     """Stands for a tensor in a skeleton."""
 
 
+def _nested(skeleton: bytes, start: int, end: int) -> None:
+    """Stands for a part that was frozen before."""
+
+
 class _Freezer(pickle.Pickler):
     tensors: list[Tensor]
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return NotImplemented
-        self.tensors.append(value)
-        return _slot, (len(self.tensors) - 1,)
+        start = len(self.tensors)
+        if type(value) is Frozen:
+            self.tensors += value.tensors
+            return _nested, (value.skeleton, start, len(self.tensors))
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            return _slot, (start,)
+        return NotImplemented
 
 
 class _Thawer(pickle.Unpickler):
@@ -35,6 +44,9 @@ class _Thawer(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _slot.__name__):
             return self.tensors.__getitem__
+        if (module, name) == (__name__, _nested.__name__):
+            tensors = self.tensors
+            return lambda skeleton, start, end: Frozen(skeleton, []).thaw(tensors[start:end])
         return super().find_class(module, name)
 
 
@@ -42,6 +54,10 @@ class _Thawer(pickle.Unpickler):
 class Frozen:
     skeleton: bytes
     tensors: list[Tensor]
+
+    @cached_property
+    def layout(self) -> bytes:
+        return pickle.dumps([(tensor.dtype, tuple(tensor.shape)) for tensor in self.tensors])
 
     def thaw(self, tensors: Sequence[Any] | None = None) -> Any:
         """A new tree, with `tensors` in the place of its own if they are given."""
@@ -72,17 +88,19 @@ def from_bytes(data: bytes, dtype: torch.dtype = torch.uint8) -> Tensor:
     return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
 
 
-def pack(tree: Any) -> bytes:
-    """A small tree by value, many times faster than pickling its tensors."""
-    frozen = freeze(tree)
-    host = [t if t.is_cpu else t.to("cpu", non_blocking=t.is_cuda) for t in frozen.tensors]
-    wait_for_device()
-    return pickle.dumps((frozen.skeleton, [(t.dtype, tuple(t.shape), raw_bytes(t)) for t in host]))
+def pack(frozen: Frozen) -> bytes:
+    """A small state by value, many times faster than pickling its tensors."""
+    host = frozen.tensors
+    if not all(tensor.is_cpu for tensor in host):
+        host = [tensor.to("cpu", non_blocking=tensor.is_cuda) for tensor in host]
+        wait_for_device()
+    return pickle.dumps((frozen.skeleton, frozen.layout, list(map(raw_bytes, host))))
 
 
 def unpack(packed: bytes) -> Any:
-    skeleton, tensors = pickle.loads(packed)
-    return Frozen(skeleton, [from_bytes(b, kind).view(shape) for kind, shape, b in tensors]).thaw()
+    skeleton, layout, contents = pickle.loads(packed)
+    pairs = zip(pickle.loads(layout), contents, strict=True)
+    return Frozen(skeleton, [from_bytes(b, kind).view(shape) for (kind, shape), b in pairs]).thaw()
 
 
 def wait_for_device() -> None:
@@ -120,7 +138,7 @@ class Copies:
         copies = self.reserve(tensors)
         with torch.no_grad():
             for copy, tensor in zip(copies, tensors, strict=True):
-                copy.copy_(tensor, non_blocking=tensor.is_cuda)
+                copy.copy_(tensor, tensor.is_cuda)  # on a GPU, without waiting for each
         wait_for_device()
         return copies
 

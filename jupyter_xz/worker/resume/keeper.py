@@ -1,57 +1,35 @@
 """Keeps the last completed step ready to be saved, while the next one runs.
 
 At each step's end the ranks swap what is their own, and each holds on to the shared state. So any
-one survivor can write the whole checkpoint, with no collective. The state is held in one of two
-ways:
+one survivor can write the whole checkpoint, with no collective.
 
-- Copied. It stays good whatever the step does. This is for small states, and for steps that can
-  still fail after the optimizer has begun.
-- Borrowed. The live tensors stay good until the optimizer begins. Just before that the ranks swap
-  once more, so from there on each can finish the step, and hold the next, without its peers.
+If they copied the optimizer's tensors, the snapshot is good whatever the next step does. If they
+borrowed them, it is good until the optimizer begins. Just before that they swap once more, so that
+from there on each can finish the step, and hold that one, without its peers. They copy when it is
+cheap, or when the step has a collective or random numbers after its optimizer.
 """
 
 import pickle
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from typing import Any
 
-from torch import Tensor
-
 from jupyter_xz.worker.resume import randomness
-from jupyter_xz.worker.resume.frozen import Copies, Frozen, pack, size_of, wait_for_device
+from jupyter_xz.worker.resume.frozen import Frozen, pack, wait_for_device
+from jupyter_xz.worker.resume.holding import NEVER_COPY, Holder, Snapshot, borrow_all
 from jupyter_xz.worker.resume.notices import say
 from jupyter_xz.worker.resume.objects import Capture, Objects
 from jupyter_xz.worker.resume.peers import Ledger, Parts, Peers, collectives_so_far
 
 ALWAYS_COPY = 2 << 20
 COPY_PER_SECOND = 50 << 20  # bytes for each second of a step: about 1% of it
-NEVER_COPY = 1 << 30
 
 # What a rank tells the others. Plain integers, since this runs on every step.
 AT_END, STOP, DUE, UNSETTLED, COPY, TOO_LARGE, SLOW = (1 << bit for bit in range(7))
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    step: int
-    shared: Frozen
-    ranks: list[Parts]
-    borrowed: list[tuple[Tensor, int]] = field(default_factory=list)
-
-    def intact(self) -> bool:
-        return all(_version(tensor) == version for tensor, version in self.borrowed)
-
-
-def _borrow(step: int, shared: Frozen, ranks: list[Parts]) -> Snapshot:
-    return Snapshot(step, shared, ranks, [(t, _version(t)) for t in shared.tensors])
 
 
 class Keeper:
@@ -59,17 +37,24 @@ class Keeper:
         self.lock = threading.RLock()  # whoever holds it may read `held`'s tensors in peace
         self.held: Snapshot | None = None
         self.continuous = not sharded  # if not, the state is only read when it is to be saved
-        self.loop_state: dict[str, Any] = {}  # the position in the data, and the like
+        self.loop_state: dict[str, Callable[[], Any]] = {}  # the position in the data, and the like
         self.step_seconds = 0.0
         self._objects = objects
         self._ledger = Ledger(peers)
-        self._copies = Copies(on_host=False)
-        self._size = NEVER_COPY  # until the first step has shown what the optimizer adds
+        self._stages = peers.rank == 0
+        self._holder = Holder(objects)
         self._read_seconds: deque[float] = deque(maxlen=3)
         self._began = time.monotonic()
+        self._small = False  # known once a step has shown what the optimizer adds
+        self._borrowing = False  # the same on every rank
         self._optimized = False
         self._early: tuple[Parts, int] | None = None  # as the optimizer began
         self._announced = False
+
+    def begin_loop(self) -> None:
+        if self.continuous:
+            self._holder.look(self._read()[0])
+        self.begin_step()
 
     def begin_step(self) -> None:
         self._began = time.monotonic()
@@ -80,13 +65,12 @@ class Keeper:
         if self._optimized:
             return
         self._optimized = True
-        borrowed = bool(self.held and self.held.borrowed)
-        if not self.continuous or (self._size <= ALWAYS_COPY and not borrowed):
+        if not self.continuous or (self._small and not self._borrowing):
             return
+        wait_for_device()
         parts = self._parts(self._objects.capture_own())
         self._early = parts, collectives_so_far()
-        if borrowed:
-            wait_for_device()
+        if self._borrowing:
             self._ledger.exchange(parts, 0)
             self._announced = True
             self.release()
@@ -99,22 +83,40 @@ class Keeper:
             return self._agree({}, flags | UNSETTLED)
         if not self.continuous:
             return self._agree({}, flags)
-        capture, parts = self._read()
-        self._size = size_of(capture.shared.tensors)
-        unchanged = self._early is not None and self._early[0] == parts
-        if unchanged and self._announced:
+        holder, (capture, parts) = self._holder, self._read()
+        early, collectives = self._early or (None, 0)
+        if self._announced and early == parts:
             with self.lock:
-                self.held = _borrow(step, capture.shared, self._ledger.ranks)
+                self.held = borrow_all(step, capture.shared, self._ledger.ranks)
+        holder.look(capture)
+        self._small = holder.optimized_size <= ALWAYS_COPY
+        spare = max(ALWAYS_COPY, self.step_seconds * COPY_PER_SECOND)
         # A step that goes on after its optimizer will most likely do so next time too.
-        simple = unchanged and self._early is not None and self._early[1] == collectives_so_far()
-        if not simple or self._size <= max(ALWAYS_COPY, self.step_seconds * COPY_PER_SECOND):
+        goes_on = early is not None and (early != parts or collectives != collectives_so_far())
+        if goes_on or holder.optimized_size <= spare:
             flags |= COPY
-        if self._size > NEVER_COPY:
+        if holder.optimized_size and holder.optimized_size + holder.moving_size > NEVER_COPY:
             flags |= TOO_LARGE
         flags = self._agree(parts, flags | self._slowness())
-        if not flags & UNSETTLED:
-            self._hold(step, capture, copy=flags & (COPY | TOO_LARGE) == COPY)
+        if self.continuous and not flags & UNSETTLED:
+            copy = flags & (COPY | TOO_LARGE) == COPY
+            with self.lock:
+                self.held = None  # its copies are about to be overwritten
+                ranks = self._ledger.ranks
+                if flags & DUE and self._stages:  # see adopt()
+                    self.held = borrow_all(step, capture.shared, ranks)
+                else:
+                    self.held = holder.hold(
+                        step, capture.shared, ranks, optimized=copy, spare=spare
+                    )
+                self._borrowing = not copy
         return flags
+
+    def adopt(self, staged: Snapshot) -> None:
+        """Hold the copy that a periodic checkpoint is written from, rather than make a second."""
+        with self.lock:
+            if self.held:
+                self.held = staged
 
     def snapshot(self, step: int) -> Snapshot:
         """The state at the end of a settled step, on all ranks together. Good until the next."""
@@ -122,27 +124,15 @@ class Keeper:
             return self.held
         capture, parts = self._read()
         self._agree(parts, 0)
-        return _borrow(step, capture.shared, self._ledger.ranks)
+        return borrow_all(step, capture.shared, self._ledger.ranks)
 
     def release(self) -> None:
         with self.lock:
-            self.held = None
+            self.held, self._borrowing = None, False
 
     def close(self) -> None:
         self.release()
-        self._copies = Copies(on_host=False)
-
-    def _hold(self, step: int, capture: Capture, *, copy: bool) -> None:
-        live, ranks = capture.shared.tensors, self._ledger.ranks
-        volatile = {id(tensor) for tensor in capture.volatile}
-        wanted = live if copy else [tensor for tensor in live if id(tensor) in volatile]
-        with self.lock:
-            self.held = None  # its copies are about to be overwritten
-            if not self.continuous or not (copy or self._objects.optimizers):
-                return
-            copies = dict(zip(map(id, wanted), self._copies.take(wanted), strict=True))
-            shared = Frozen(capture.shared.skeleton, [copies.get(id(t), t) for t in live])
-            self.held = Snapshot(step, shared, ranks) if copy else _borrow(step, shared, ranks)
+        self._holder = Holder(self._objects)
 
     def _read(self) -> tuple[Capture, Parts]:
         wait_for_device()
@@ -152,11 +142,12 @@ class Keeper:
         self._read_seconds.append(time.monotonic() - began)
         return capture, parts
 
-    def _parts(self, own: dict[str, Any]) -> Parts:
+    def _parts(self, own: dict[str, Frozen]) -> Parts:
         parts = {f"objects/{name}": pack(state) for name, state in own.items()}
-        for section, values in (("random", randomness.capture()), ("loop", self.loop_state)):
-            for name, value in values.items():
-                parts[f"{section}/{name}"] = pickle.dumps(value() if callable(value) else value)
+        for name, state in randomness.capture().items():
+            parts[f"random/{name}"] = pickle.dumps(state)
+        for name, read in self.loop_state.items():
+            parts[f"loop/{name}"] = pickle.dumps(read())
         return parts
 
     def _slowness(self) -> int:

@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 from torch.optim.lr_scheduler import LRScheduler
 
-from jupyter_xz.worker.resume.frozen import Frozen, freeze, size_of
-
-# What is a rank's own goes to every other rank whenever it changes, so it has to be small.
-OWN_LIMIT = 256 * 1024
+from jupyter_xz.worker.resume.frozen import Frozen, freeze
+from jupyter_xz.worker.resume.readers import ModuleReader, OptimizerReader, is_small
 
 _SHARED = (nn.Module, LRScheduler, GradScaler)
 _UNSUPPORTED = {
@@ -27,8 +25,8 @@ _UNSUPPORTED = {
 @dataclass(frozen=True)
 class Capture:
     shared: Frozen  # {name: state dict}, with None for each of a module's own buffers
-    own: dict[str, Any]  # {name: a module's buffers, or another object's whole state}
-    volatile: list[Tensor]  # those of the shared tensors that a forward pass may change
+    own: dict[str, Frozen]  # {name: a module's buffers, or another object's whole state}
+    large_buffers: list[Tensor]  # these are among the shared tensors
 
 
 class _Generator:
@@ -73,11 +71,6 @@ def is_sharded(tensor: Any) -> bool:
     return module is not None and isinstance(tensor, module.DTensor)
 
 
-def _small(tensors: list[Tensor]) -> bool:
-    dense = all(type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided for t in tensors)
-    return dense and size_of(tensors) < OWN_LIMIT
-
-
 class Objects:
     def __init__(self, given: dict[str, Any]) -> None:
         for name in given:
@@ -88,7 +81,13 @@ class Objects:
         # Modules come first: an optimizer casts the state that it loads to suit its parameters.
         self.items = dict(sorted(items.items(), key=lambda i: not isinstance(i[1], nn.Module)))
         self.optimizers = [item for item in items.values() if hasattr(item, "param_groups")]
-        self._own: set[str] = set()
+        self._own: list[str] = []
+        self._modules = {n: ModuleReader(x) for n, x in items.items() if isinstance(x, nn.Module)}
+        self._readers = {
+            name: OptimizerReader(item).read if OptimizerReader.suits(item) else item.state_dict
+            for name, item in items.items()
+            if name not in self._modules
+        }
 
     def survey(self) -> dict[str, Frozen]:
         """Read every state once, and settle which objects are each rank's own."""
@@ -100,26 +99,31 @@ class Objects:
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 raise TypeError(f"xz.Resume cannot save {name}'s state_dict(): {error}") from None
             shared = isinstance(item, _SHARED) or hasattr(item, "param_groups")
-            if not shared and _small(states[name].tensors):
-                self._own.add(name)
+            if not shared and is_small(states[name].tensors):
+                self._own.append(name)
         return states
 
     def capture(self) -> Capture:
-        shared, own, volatile = {}, {}, []
-        for name, item in self.items.items():
-            if isinstance(item, nn.Module):
-                shared[name], own[name], large = _split(item)
-                volatile += large
-            else:
-                (own if name in self._own else shared)[name] = item.state_dict()
-        return Capture(freeze(shared), own, volatile)
+        own = self.capture_own()
+        shared = {name: read() for name, read in self._readers.items() if name not in own}
+        shared.update((name, module.shared) for name, module in self._modules.items())
+        large = [buffer for module in self._modules.values() for buffer in module.large_buffers]
+        return Capture(freeze(shared), own, large)
 
-    def capture_own(self) -> dict[str, Any]:
-        return {
-            name: _split(item)[1] if isinstance(item, nn.Module) else item.state_dict()
-            for name, item in self.items.items()
-            if isinstance(item, nn.Module) or name in self._own
-        }
+    def capture_own(self) -> dict[str, Frozen]:
+        own = {name: freeze(self._readers[name]()) for name in self._own}
+        for name, module in self._modules.items():
+            module.read()
+            own[name] = module.own
+        return own
+
+    def optimized_ids(self) -> set[int]:
+        """The tensors that an optimizer's step changes."""
+        ids = {id(parameter) for parameter in self.parameters() if parameter.requires_grad}
+        for optimizer in self.optimizers:
+            for state in getattr(optimizer, "state", {}).values():
+                ids.update(map(id, state.values() if isinstance(state, dict) else ()))
+        return ids
 
     def parameters(self) -> Iterator[Tensor]:
         for optimizer in self.optimizers:
@@ -133,20 +137,6 @@ class Objects:
                 if local.is_sparse or local.any():
                     return True
         return False
-
-
-def _split(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any], list[Tensor]]:
-    """A module's state without its small buffers, those buffers, and its large ones."""
-    state = module.state_dict(keep_vars=True)
-    own, large = {}, []
-    for key, value in state.items():
-        if type(value) is not nn.Parameter and isinstance(value, Tensor):
-            if type(value) is Tensor and value.layout == torch.strided and value.nbytes < OWN_LIMIT:
-                own[key] = value
-            elif not isinstance(value, nn.Parameter):
-                large.append(value)
-    state.update(dict.fromkeys(own))
-    return state, own, large
 
 
 def combine(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

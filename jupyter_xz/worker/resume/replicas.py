@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from jupyter_xz.worker.resume.frozen import pack
+from jupyter_xz.worker.resume.frozen import freeze, pack
 from jupyter_xz.worker.resume.notices import say
 from jupyter_xz.worker.resume.objects import Objects
 from jupyter_xz.worker.resume.peers import Peers
@@ -57,7 +57,7 @@ def _reverse_parameters(wrapper: Any) -> None:
 def check_alike(objects: Objects, peers: Peers) -> None:
     """Warn if the ranks train different weights, since a checkpoint has room for one set."""
     dense = [p for p in objects.parameters() if not p.is_sparse]
-    sample = pack([parameter.detach().flatten()[:16] for parameter in dense[:2] + dense[-2:]])
+    sample = pack(freeze([p.detach().flatten()[:16] for p in dense[:2] + dense[-2:]]))
     if len(set(peers.gather(sample))) > 1 and peers.rank == 0:
         say(
             "the ranks have different weights, and a checkpoint keeps those of one rank. "

@@ -15,8 +15,8 @@ import torch
 from jupyter_xz.worker.channel import report
 from jupyter_xz.worker.resume import files
 from jupyter_xz.worker.resume.folder import Checkpoint, Folder
-from jupyter_xz.worker.resume.frozen import Copies, to_host
-from jupyter_xz.worker.resume.keeper import Snapshot
+from jupyter_xz.worker.resume.frozen import Copies, Frozen, to_host
+from jupyter_xz.worker.resume.holding import Snapshot
 from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
 from jupyter_xz.worker.resume.peers import Peers
 
@@ -36,18 +36,22 @@ class Saver:
         if self._writes():
             self._start(lambda: self._staging.reserve(snapshot.shared.tensors))
 
-    def periodic(self, snapshot: Snapshot) -> None:
+    def periodic(self, snapshot: Snapshot) -> Snapshot:
+        """Start writing. Returns the same state in memory that is left alone until the next call."""
         if not self._writes():
-            return
+            return snapshot
         began = time.monotonic()
         self.wait()
-        checkpoint = Checkpoint(snapshot.step)
-        states = snapshot.shared.thaw(self._stage(snapshot))
-        stall = time.monotonic() - began
-        self._start(
-            lambda: self._save(checkpoint, lambda: self._write(checkpoint, states, snapshot))
+        shared = Frozen(snapshot.shared.skeleton, self._stage(snapshot))
+        staged, checkpoint = (
+            Snapshot(snapshot.step, shared, snapshot.ranks),
+            Checkpoint(snapshot.step),
         )
-        report("stall", seconds=stall)
+        report("stall", seconds=time.monotonic() - began)
+        self._start(
+            lambda: self._save(checkpoint, lambda: self._write(checkpoint, shared.thaw(), staged))
+        )
+        return staged
 
     def breakpoint(self, snapshot: Snapshot, why: str) -> bool:
         """Needs no other rank. The caller keeps the snapshot's tensors from changing meanwhile."""
@@ -97,8 +101,7 @@ class Saver:
         try:
             draft.mkdir(parents=True)
             written = files.write(draft, states, snapshot.ranks)
-            # A periodic checkpoint is written from a copy, and training has moved on since.
-            if checkpoint.breakpoint and not snapshot.intact():
+            if not snapshot.intact():
                 raise CheckpointError("the script changed its tensors meanwhile")
             self._publish(draft, checkpoint, written)
         finally:

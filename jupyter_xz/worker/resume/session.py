@@ -20,7 +20,8 @@ from jupyter_xz.worker.resume import files, loading, replicas
 from jupyter_xz.worker.resume.alarm import Alarm
 from jupyter_xz.worker.resume.data import Batches
 from jupyter_xz.worker.resume.folder import Checkpoint, Folder
-from jupyter_xz.worker.resume.keeper import DUE, STOP, UNSETTLED, Keeper, Snapshot
+from jupyter_xz.worker.resume.holding import Snapshot
+from jupyter_xz.worker.resume.keeper import DUE, STOP, UNSETTLED, Keeper
 from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
 from jupyter_xz.worker.resume.objects import Objects, is_sharded
 from jupyter_xz.worker.resume.peers import Peers
@@ -211,7 +212,7 @@ class Resume:
         self._cleanup.callback(hook.remove)
         report("begin", step=self._step, total=total)
         saved_at, flags, settled = time.monotonic(), 0, False
-        keeper.begin_step()
+        keeper.begin_loop()
         for item in source:
             try:
                 yield item
@@ -250,7 +251,7 @@ class Resume:
             self._saver.prepare(self._keeper.held)
 
     def _save_periodic(self, snapshot: Snapshot) -> None:
-        self._saver.periodic(snapshot)
+        self._keeper.adopt(self._saver.periodic(snapshot))
         self._safe_step = snapshot.step
 
     def _finish(self, flags: int) -> None:
