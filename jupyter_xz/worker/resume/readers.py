@@ -1,0 +1,110 @@
+"""Reading an object's state after every step, at a fraction of what `state_dict()` costs.
+
+A module's or an optimizer's state dict mostly names the same tensors each time. So it is read again
+only when one of them has been replaced.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from jupyter_xz.worker.resume.frozen import Frozen, freeze
+
+# What is a rank's own goes to every other rank whenever it changes, so it has to be small.
+OWN_LIMIT = 256 * 1024
+
+
+class _Contents:
+    """Notices when the values of some dicts are no longer the very same objects."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []  # held, so that no other object can take one's id
+        self._ids: list[int] | None = None
+
+    def changed(self, values: Iterable[Any]) -> bool:
+        self.values, before = list(values), self._ids
+        self._ids = list(map(id, self.values))
+        return self._ids != before
+
+
+class ModuleReader:
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self._tables: list[dict[str, Any]] = []
+        self._contents = _Contents()
+        self._plain = False
+        self.shared = self.own = freeze(None)
+        self.large_buffers: list[Tensor] = []
+
+    def read(self) -> None:
+        """Set `own` to the small buffers, and `shared` to the rest with None in their place."""
+        if self._plain and not self._changed():
+            return
+        state = self._module.state_dict(keep_vars=True)
+        parts = list(self._module.modules())
+        self._tables = [
+            t for part in parts for t in (part._parameters, part._buffers, part._modules)
+        ]
+        self._changed()
+        # Extra state, or a hook's work, may be new on every call.
+        self._plain = set(map(id, state.values())) <= set(map(id, self._contents.values))
+        buffers = {
+            key: value
+            for key, value in state.items()
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter)
+        }
+        own = {key: value for key, value in buffers.items() if is_small([value])}
+        self.large_buffers = [value for key, value in buffers.items() if key not in own]
+        state.update(dict.fromkeys(own))
+        self.shared, self.own = freeze(state), freeze(own)
+
+    def _changed(self) -> bool:
+        return self._contents.changed(chain.from_iterable(t.values() for t in self._tables))
+
+
+class OptimizerReader:
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self._contents = _Contents()
+        self._state: Frozen | None = None
+        self._indices: list[list[int]] = []
+
+    @staticmethod
+    def suits(optimizer: Any) -> bool:
+        return getattr(optimizer.state_dict, "__func__", None) is Optimizer.state_dict and not (
+            optimizer._optimizer_state_dict_pre_hooks or optimizer._optimizer_state_dict_post_hooks
+        )
+
+    def read(self) -> Any:
+        groups, states = self._optimizer.param_groups, self._optimizer.state.values()
+        if not all(type(state) is dict for state in states):
+            return self._optimizer.state_dict()
+        values = chain(*(group["params"] for group in groups), *map(dict.values, states))
+        if (
+            self._contents.changed(values)
+            or self._state is None
+            or len(groups) != len(self._indices)
+        ):
+            whole = self._optimizer.state_dict()
+            # A list, say, can change and still be the same object.
+            fixed = all(
+                isinstance(v, (Tensor, int, float, type(None))) for v in self._contents.values
+            )
+            self._state = freeze(whole["state"]) if fixed else None
+            self._indices = [group["params"] for group in whole["param_groups"]]
+            if not fixed:
+                return whole
+        packed = [g | {"params": i} for g, i in zip(groups, self._indices, strict=True)]
+        return {"state": self._state, "param_groups": packed}
+
+
+def is_small(tensors: list[Tensor]) -> bool:
+    dense = all(
+        type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided and not t.is_quantized
+        for t in tensors
+    )
+    return dense and sum(tensor.nbytes for tensor in tensors) < OWN_LIMIT
