@@ -23,6 +23,7 @@ class Journal:
         self._tails: dict[int | None, deque[str]] = defaultdict(lambda: deque(maxlen=_TAIL_LINES))
         self._stalls: dict[int, float] = defaultdict(float)
         self._not_finite: set[str] = set()
+        self._first_logged_at: float | None = None
         self.progress = Progress(attempt=spec.attempt, started_at=time.time())
         self.has_loop = False  # the steps come from `Resume`
 
@@ -85,11 +86,22 @@ class Journal:
         if progress.step is None or step > progress.step:
             progress.step, progress.step_at = step, at
 
+    def _reach_logged(self, step: int, at: float) -> None:
+        """A script logs a step once it is done, so training began before the first call."""
+        progress = self.progress
+        if progress.step is None:
+            progress.first_step, progress.step, progress.step_at = step - 1, step, at
+            self._first_logged_at = at
+        elif step > progress.step:
+            if first := self._first_logged_at:  # taken to have lasted as long as the second
+                progress.first_step_at = max(progress.first_step_at or 0, first - (at - first))
+            progress.step, progress.step_at, self._first_logged_at = step, at, None
+
     def _metrics(self, rank: int, message: Message) -> None:
         step, at = message["step"], message["time"]
         if not self.has_loop:
             self.progress.numbered = not message["counted"]
-            self._reach(step, at)
+            self._reach_logged(step + message["counted"], at)  # a count starts from 0
         values = {}
         for name, value in message["values"].items():
             if math.isfinite(value):

@@ -63,7 +63,8 @@ def goodput(
         return clock - before
 
     seconds["queued"] = advance(now if admitted_at is None else admitted_at)
-    lost_steps = reached = previous = 0
+    lost_steps = 0
+    reached = previous = -1  # a script may number its steps from 0
     for attempt in history:
         waiting = "starting" if attempt is history[0] else "recovering"
         end = attempt.ended_at or now

@@ -23,7 +23,8 @@ from jupyter_xz.worker import channel
 STACK_SIGNAL = signal.SIGURG  # ignored by default, so it harms no process that lacks the handler
 _LONGEST_TEXT = 30_000
 _OURS = os.path.dirname(os.path.dirname(__file__))
-_RUNNERS = (__file__, os.path.join(_OURS, "launch", "cell.py"), runpy.__file__, "<frozen runpy>")
+_CELL_RUNNER = os.path.join(_OURS, "launch", "cell.py")
+_RUNNERS = (__file__, _CELL_RUNNER, runpy.__file__, "<frozen runpy>")
 _replaced: list[ModuleType] = []  # the template's `__main__`, whose frames are still running
 
 
@@ -54,11 +55,23 @@ def attach() -> None:
     def on_exception(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
+        error.__traceback__ = trace = _from_the_program(trace)
         if os.getpid() == pid:
             _report(error)
         show(kind, error, trace)
 
     sys.excepthook = on_exception
+
+
+def _from_the_program(trace: TracebackType | None) -> TracebackType | None:
+    """Drop the leading frames that are ours, with the stub script that calls a cell's runner."""
+
+    def file(frame: TracebackType | None) -> str | None:
+        return frame.tb_frame.f_code.co_filename if frame else None
+
+    while trace and (file(trace) in _RUNNERS or file(trace.tb_next) == _CELL_RUNNER):
+        trace = trace.tb_next
+    return trace
 
 
 def _report(error: BaseException) -> None:
@@ -101,10 +114,7 @@ def run(program: dict[str, Any]) -> NoReturn:
             code = 1
     except BaseException as error:
         code = 1
-        trace = error.__traceback__
-        while trace and trace.tb_frame.f_code.co_filename in _RUNNERS:
-            trace = trace.tb_next
-        error.__traceback__ = trace
+        error.__traceback__ = trace = _from_the_program(error.__traceback__)
         if os.getpid() == pid:
             _report(error)  # the script may have replaced the hook that would
         # The built-in hook cannot show the lines of a notebook cell, which has no file.

@@ -34,12 +34,7 @@ def train(tmp_path, monkeypatch):
         (f"xz.log(loss=1, step=0); xz.log(loss=1, step=5); {DIE}", 2, "failed", 2),
         (f"(output / 'config.json').write_text('same'); {DIE}", 2, "failed", 2),
         (f"(output / 'a.log').write_text(str(attempt)); {DIE}", 2, "failed", 2),
-        (
-            f"xz.log(a=1, step=0); xz.log(a=1, step=attempt + 1); attempt < 4 and {DIE}",
-            1,
-            "succeeded",
-            4,
-        ),
+        (f"xz.log(a=1, step=attempt); attempt < 4 and {DIE}", 1, "succeeded", 4),
         (
             f"(output / 'state.pt').write_text(str(attempt)); attempt < 4 and {DIE}",
             1,
@@ -60,9 +55,16 @@ def test_lost_steps_are_reported(train, tmp_path):
             step == 8 and not attempt and {DIE}
     """
     status = train(body, max_restarts=1, name="run")
-    assert (status.step, status.goodput.lost_steps) == (11, 3)
+    assert (status.step, status.goodput.lost_steps) == (11, 4)
     events = (tmp_path / "xz-runs/run/logs/events.jsonl").read_text().splitlines()
     assert [json.loads(line)["type"] for line in events] == ["signal", "restart"]
+
+
+@pytest.mark.parametrize("calls", [1, 3])
+def test_each_call_of_log_is_a_step_done_and_the_first_counts_as_training(train, calls):
+    status = train(f"for _ in range({calls}): time.sleep(0.5); xz.log(loss=1)")
+    assert status.step == calls
+    assert status.goodput.seconds["training"] >= 0.5 * calls - 0.1
 
 
 def test_a_time_limit_lets_the_ranks_save_and_resume_goes_on_in_a_new_folder(train, tmp_path):

@@ -35,6 +35,14 @@ def test_a_failed_task_fails_the_waiting_cell_at_its_own_line(kernel):
     assert "line 3" in error["evalue"].splitlines()[0]
 
 
+def test_a_dry_run_of_a_cell_creates_nothing(kernel, hub):
+    for options in ("--nodes 2", ""):
+        cell = kernel.run(f"%%xz_train --dry-run --json --name dry {options}\nprint(1)")
+        assert json.loads(cell.printed)["spec"]["name"] == "dry"
+    assert "dry" not in [task["name"] for task in hub.api.call("GET", "tasks")]
+    assert not (kernel.folder / "xz-runs/dry").exists()
+
+
 def test_the_quickstart_learns_in_place_and_on_two_nodes(hub, tmp_path):
     assert not any(cell.get("outputs") for cell in json.loads(QUICKSTART.read_text())["cells"])
     notebook = tmp_path / QUICKSTART.name

@@ -148,6 +148,20 @@ for start in range(0, len(data), 1000):  # cuts characters in two
         assert log.splitlines() == [f"进度 {n}" for n in range(100_000)]
 
 
+def test_a_restart_shows_its_cause_and_the_goodput(kernel):
+    cell = kernel.run("""%%xz_train --nproc 2 --max-restarts 1
+import os, time, jupyter_xz as xz
+first = os.environ["XZ_ATTEMPT"] == "0"
+for step in range(1, 6) if first else range(4, 9):
+    xz.log(loss=1 / step, step=step)
+if first:
+    os.kill(os.getpid(), 9) if os.environ["RANK"] == "1" else time.sleep(3600)
+""")
+    assert "succeeded, step 8, 1 restart" in cell.shown()
+    assert "Rank 1 was killed by SIGKILL" in cell.shown()
+    assert re.search(r"Goodput \d+%, 2 steps lost: starting", cell.shown())
+
+
 def test_a_secret_reaches_the_ranks_and_not_the_notebook(kernel):
     code = "%%xz_train --secret API_TOKEN\nimport os\nraise ValueError(os.environ['API_TOKEN'])"
     cell = kernel.run(code, fails=True)
