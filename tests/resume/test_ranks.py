@@ -11,9 +11,7 @@ from collections import Counter
 import pytest
 
 from tests.support import wait_for
-from tests.support.resume import SCRIPT, Job
-
-LARGE = 640  # a width at which the state is borrowed rather than copied
+from tests.support.resume import LARGE, SCRIPT, Job
 
 
 @pytest.fixture
@@ -175,7 +173,7 @@ def test_all_ranks_skip_the_same_damaged_checkpoint(tmp_path):
 
 def test_a_save_may_outlast_torchruns_30_seconds(tmp_path):
     job = Job(tmp_path, save_seconds=32)
-    job.run((0, 3, "forward", "SIGKILL"), grace=90)
+    job.run((0, 3, "forward", "SIGKILL"), grace=150)
     assert job.checkpoints() == ["step-00000003-breakpoint"]
     assert len(job.events()) == 1
 

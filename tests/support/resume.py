@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -13,14 +14,45 @@ from jupyter_xz.launch.run import Run
 from jupyter_xz.specs.runs import Event, LogLine, Program, RunSpec
 
 SCRIPT = Path(__file__).parents[1] / "resume" / "scripts" / "train.py"
+LARGE = 640  # a width at which the state is borrowed rather than copied
 
 
-class Job:
+class Traced:
+    """What the ranks of a script have noted, one JSON object a line."""
+
+    def __init__(self, path):
+        self.trace_file = Path(path)
+        self.trace_file.touch()
+        self._entries = defaultdict(list)
+        self._read = 0
+
+    def trace(self, kind):
+        with self.trace_file.open("rb") as file:
+            file.seek(self._read)
+            lines = file.read().split(b"\n")[:-1]
+        for line in lines:
+            self._read += len(line) + 1
+            entry = json.loads(line)
+            self._entries[entry["kind"]].append(entry)
+        return self._entries[kind]
+
+    def starts(self):
+        """The step at which each attempt began."""
+        return [entry["step"] for entry in self.trace("start") if entry["rank"] == 0]
+
+    def result(self):
+        """The last word on each rank's every step, and on its final state."""
+        entries = self.trace("step") + self.trace("final")
+        return {(e["kind"], e["step"], e["rank"]): e | {"attempt": None} for e in entries}
+
+
+class Job(Traced):
     """Runs SCRIPT through the launcher, one attempt at a time."""
 
     def __init__(self, output, nproc=3, **options):
         self.output = Path(output)
         self.output.mkdir(parents=True, exist_ok=True)
+        super().__init__(self.output / "trace.jsonl")
         self.nproc = nproc
         self.options = options
         self.attempt = -1
@@ -62,20 +94,6 @@ class Job:
 
     def checkpoints(self):
         return sorted(path.name for path in self.output.glob("checkpoints/step-*"))
-
-    def trace(self, kind):
-        path = self.output / "trace.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [entry for entry in map(json.loads, lines) if entry["kind"] == kind]
-
-    def starts(self):
-        """The step at which each attempt began."""
-        return [entry["step"] for entry in self.trace("start") if entry["rank"] == 0]
-
-    def result(self):
-        """The last word on each rank's every step, and on its final state."""
-        entries = self.trace("step") + self.trace("final")
-        return {(e["kind"], e["step"], e["rank"]): e | {"attempt": None} for e in entries}
 
 
 class Counter:

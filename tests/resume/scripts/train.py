@@ -39,9 +39,11 @@ OPTIONS = {
     "pause": 0,
     "save_seconds": 0,
     "faults": [],  # [rank or None for all, step, place, action]
+    "await_faults": [0, 0],  # so many attempts wait for a fault from outside, after so many steps
+    "trace": None,  # by default in the output folder
 }
 options = SimpleNamespace(**OPTIONS | json.loads(sys.argv[1]))
-output = Path(os.environ["XZ_OUTPUT_DIR"])
+trace_file = Path(options.trace or Path(os.environ["XZ_OUTPUT_DIR"], "trace.jsonl"))
 attempt = int(os.environ.get("XZ_ATTEMPT", 0))
 if "RANK" in os.environ:
     dist.init_process_group("gloo")
@@ -49,7 +51,7 @@ rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1
 
 
 def note(kind, **fields):
-    with (output / "trace.jsonl").open("a") as trace:
+    with trace_file.open("a") as trace:
         trace.write(json.dumps({"kind": kind, "attempt": attempt, "rank": rank, **fields}) + "\n")
 
 
@@ -146,13 +148,16 @@ with xz.Resume(
     every=options.every,
     keep=options.keep,
 ) as run:
-    note("start", step=run.step, **state())
+    note("process", pid=os.getpid())
+    note("start", step=(first := run.step), **state())
     reach("start", run.step)
     for indices, inputs, targets in run.batches(loader, epochs=options.epochs):
         step = run.step
         draws = [random.random(), np.random.rand(), torch.rand(()).item()]
         note("step", step=step, epoch=run.epoch, samples=indices.tolist(), draws=draws)
         reach("forward", step)
+        if attempt < options.await_faults[0] and step == first + options.await_faults[1]:
+            time.sleep(3600)
         time.sleep(options.pause)
         tally.total += int(indices.sum())
         update = (step + 1) % options.accumulate == 0
