@@ -139,7 +139,8 @@ class Machines(Workloads[MachineSpec]):
 
 def _state(record: MachineRecord) -> MachineState:
     """The state, counting a wish that the loop has yet to act on."""
-    if record.status.state in ACTIVE and record.wish != "run":
+    leaving = any(node.last.phase == "stopping" for node in record.status.nodes)  # as when idle
+    if record.status.state in ACTIVE and (record.wish != "run" or leaving):
         return "stopping"
     if record.wants_start and record.status.state != "running":
         return "starting"

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, RegexPattern
 
 from jupyter_xz.specs.errors import BadInput, TooLarge
 from jupyter_xz.specs.paths import xz_home
@@ -16,7 +18,20 @@ MAX_FILES = 100_000
 _IGNORE_FILES = (".gitignore", ".xzignore")  # the later one wins
 _NEVER = {".git", "xz-runs", "__pycache__", ".ipynb_checkpoints"}
 
-Rules = list[tuple[Path, GitIgnoreSpec]]
+
+@dataclass
+class _Rule:
+    folder: Path
+    pattern: RegexPattern
+    folders_only: bool
+
+    def names(self, path: Path, is_folder: bool) -> bool:
+        """pathspec also matches all below a named folder, and marks that with a group."""
+        found = self.pattern.match_file(path.relative_to(self.folder).as_posix())
+        return bool(found and not found.match.lastgroup and (is_folder or not self.folders_only))
+
+
+Rules = list[_Rule]
 
 
 def snapshot_files(root: Path, extra: dict[str, Path]) -> dict[str, Path]:
@@ -69,14 +84,19 @@ def code_files(root: Path) -> Iterator[Path]:
 
 
 def _rules(folder: Path) -> Rules:
-    rules = []
+    rules: Rules = []
     for file in (folder / name for name in _IGNORE_FILES):
         if os.path.isfile(file):
             try:
                 lines = file.read_text("utf-8-sig").splitlines()
-                rules.append((folder, GitIgnoreSpec.from_lines(lines)))
             except (ValueError, OSError) as error:
                 raise BadInput(f"{file} must be UTF-8 text, one pattern a line: {error}") from error
+            for line in lines:
+                name = line.rstrip().removesuffix("/")
+                slash = name != line.rstrip()
+                with suppress(ValueError):  # to git too, a malformed pattern matches nothing
+                    patterns = GitIgnoreSpec.from_lines([name if slash else line]).patterns
+                    rules += [_Rule(folder, pattern, slash) for pattern in patterns]
     return rules
 
 
@@ -92,8 +112,6 @@ def _inherited_rules(root: Path) -> Rules:
 
 
 def _ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    for folder, spec in reversed(rules):
-        name = path.relative_to(folder).as_posix() + "/" * is_folder
-        if (verdict := spec.check_file(name).include) is not None:
-            return verdict
-    return False
+    return next(
+        (bool(r.pattern.include) for r in reversed(rules) if r.names(path, is_folder)), False
+    )

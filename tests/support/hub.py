@@ -74,10 +74,12 @@ class Hub:
     @property
     def file(self):
         """The running hub's address. It is started as a user would start it, if need be."""
-        file = HubFile.read(self.home)
-        if not (file and running(file.pid)):
-            self.xz("queue", "list")
-        return HubFile.read(self.home)
+        path = self.home / "hub.json"  # which may be another user's
+        with suppress(FileNotFoundError):
+            if running((file := HubFile(**json.loads(path.read_text()))).pid):
+                return file
+        self.xz("queue", "list")
+        return HubFile(**json.loads(path.read_text()))
 
     @property
     def url(self):

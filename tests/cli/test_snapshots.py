@@ -1,0 +1,71 @@
+"""Which files a hand-off carries, and how they travel."""
+
+import io
+import os
+import subprocess
+import tarfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jupyter_xz.snapshots.archive import all_files, pack, unpack
+from jupyter_xz.snapshots.select import snapshot_files
+from jupyter_xz.specs.errors import BadInput
+from tests.support.work import write
+
+FILES = ["a.py", "b.log", "d/a.py", "d/b.log", "d/e/a.py", "e/b.log", "e/d/c"]
+PATTERNS = ["*.log", "d", "d/", "/d", "e/", "/a.py", "a.py", "d/*", "**/e", "d/e", "*", "d/**"]
+PATTERNS += ["*/", "d/*/", "d/**/", "e/**/c", "# d", "?.py", "[ab].*", "/"]
+rules = st.lists(st.tuples(st.sampled_from(["", "!"]), st.sampled_from(PATTERNS)).map("".join))
+
+
+@settings(max_examples=150)
+@given(top=rules, inner=rules)
+def test_ignore_files_mean_what_they_mean_to_git(tmp_path_factory, top, inner):
+    ignores = {".gitignore": "\n".join(top), "d/.gitignore": "\n".join(inner)}
+    root = write(tmp_path_factory.mktemp("repo"), dict.fromkeys(FILES, "") | ignores)
+    subprocess.run(["git", "init", "--quiet", root], check=True)
+    command = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore"]
+    assert sorted(snapshot_files(root, {})) == sorted(
+        subprocess.check_output(command, cwd=root, text=True).split()
+    )
+
+
+@pytest.mark.parametrize("data", [b"\xef\xbb\xbfb.log\r\n\r\nd/\r\n", b"b.log  \nd/"])
+def test_an_ignore_file_from_any_editor(tmp_path, data):
+    (write(tmp_path, dict.fromkeys(FILES, "")) / ".xzignore").write_bytes(data)
+    assert sorted(snapshot_files(tmp_path, {})) == [".xzignore", "a.py"]
+
+
+def test_an_ignore_file_that_is_not_utf_8_is_named(tmp_path):
+    (tmp_path / ".xzignore").write_text("data/", "utf-16")
+    with pytest.raises(BadInput, match=r"\.xzignore must be UTF-8"):
+        snapshot_files(tmp_path, {})
+
+
+def test_environments_and_earlier_runs_stay_behind(tmp_path):
+    names = ["venv/pyvenv.cfg", "venv/lib/x", "sub/xz-runs/old/x", ".git/HEAD", "sub/train.py"]
+    assert list(snapshot_files(write(tmp_path, dict.fromkeys(names, "")), {})) == ["sub/train.py"]
+
+
+def test_modes_links_and_odd_names_travel(tmp_path):
+    name = "d/" + "训 \n" * 30
+    source = write(tmp_path / "source", {name: "text"})
+    (source / name).chmod(0o755)
+    (source / "link").symlink_to("/nowhere")
+    unpack(io.BytesIO(b"".join(pack(all_files(source)))), copy := tmp_path / "copy")
+    assert ((copy / name).read_text(), os.access(copy / name, os.X_OK)) == ("text", True)
+    assert os.readlink(copy / "link") == "/nowhere"
+
+
+@pytest.mark.parametrize("name", ["../escaped", "link/escaped"])
+def test_nothing_is_unpacked_outside_the_folder(tmp_path, name):
+    stream, link = io.BytesIO(), tarfile.TarInfo("link")
+    link.type, link.linkname = tarfile.SYMTYPE, ".."
+    with tarfile.open(fileobj=stream, mode="w") as tar:
+        tar.addfile(link)
+        tar.addfile(tarfile.TarInfo(name))
+    with pytest.raises(BadInput, match="leads out"):
+        unpack(io.BytesIO(stream.getvalue()), tmp_path / "folder")
+    assert not (tmp_path / "escaped").exists()

@@ -1,0 +1,38 @@
+"""Migrations."""
+
+import pytest
+
+from jupyter_xz.hub.db import Database
+from jupyter_xz.specs.errors import XzError
+from tests.support.work import write
+
+FIRST = {"0001.sql": "CREATE TABLE t (a); INSERT INTO t VALUES (1)"}
+
+
+def rows(folder):
+    db = Database(folder / "hub.db", folder)
+    try:
+        return [tuple(row) for row in db.execute("SELECT * FROM t")]
+    finally:
+        db.close()
+
+
+def test_each_migration_runs_once(tmp_path):
+    assert rows(write(tmp_path, FIRST)) == [(1,)]
+    write(tmp_path, {"0002.sql": "ALTER TABLE t ADD b DEFAULT 2"})
+    assert rows(tmp_path) == rows(tmp_path) == [(1, 2)]
+
+
+def test_a_failed_migration_changes_nothing(tmp_path):
+    write(tmp_path, FIRST | {"0002.sql": "DELETE FROM t; nonsense"})
+    with pytest.raises(XzError, match="cannot be opened"):
+        rows(tmp_path)
+    (tmp_path / "0002.sql").unlink()
+    assert rows(tmp_path) == [(1,)]
+
+
+def test_a_newer_database_is_refused(tmp_path):
+    rows(write(tmp_path, FIRST | {"0002.sql": "SELECT 1"}))
+    (tmp_path / "0002.sql").unlink()
+    with pytest.raises(XzError, match="a newer jupyter-xz wrote it"):
+        rows(tmp_path)
