@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from jupyter_xz.specs.errors import Conflict, NotFound, XzError
-from jupyter_xz.specs.mounts import MOUNT_ROOT, SyncRequest, SyncStatus
+from jupyter_xz.specs.mounts import MOUNT_ROOT, MountPlan, SyncRequest, SyncStatus
 from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.units import format_size
-from jupyter_xz.storage import lazy
 from jupyter_xz.storage.base import each, explain, printable, some
 from jupyter_xz.storage.probe import weaknesses
 from jupyter_xz.storage.staging import try_lock
@@ -63,9 +62,17 @@ class Mounts:
         for syncer in self._syncers:
             total.add(syncer.status())
         for plan in self._plan.mounts:
-            if plan.method == "lazy" and not lazy.is_running(Path(plan.folder)):
-                total.errors.append(f"{plan.mount.path}: rclone has ended. Stop and start again.")
+            if plan.method == "lazy":
+                try:
+                    os.statvfs(self._folder(plan))
+                except OSError:
+                    path = plan.mount.path
+                    total.errors.append(f"{path}: rclone has ended. Stop and start again.")
         return total
+
+    def _folder(self, plan: MountPlan) -> Path:
+        """Where this node sees a mount."""
+        return Path(self._plan.work, "mount", plan.mount.kind, plan.mount.name)
 
     def warnings(self) -> list[str]:
         found = list(self._over_limit.copy().values())
@@ -130,7 +137,7 @@ class Mounts:
             started = time.monotonic()
             for plan in self._plan.mounts:
                 if plan.method == "direct" and plan.size_limit and not plan.mount.read_only:
-                    folder, path = Path(plan.source.url), plan.mount.path
+                    folder, path = self._folder(plan), plan.mount.path
                     with suppress(OSError), closing(Tree(folder, folder)) as tree:
                         size = sum(stamp[1] for stamp in tree.scan().entries.values())
                         if size <= plan.size_limit:

@@ -28,6 +28,8 @@ def inside(location: Location, path: str) -> Location:
 
 def browse(location: Location, path: str, cursor: str | None) -> Listing:
     listing, path = open_store(inside(location, path)).children(cursor), clean_path(path)
+    if path and not (listing.entries or cursor or open_store(location).head(f"{path}/")):
+        raise NotFound(f"There is no folder {path!r}.", field="path")
     for entry in listing.entries:
         entry.path = f"{path}/{entry.name}" if path else entry.name
     listing.entries.sort(key=lambda entry: (not entry.folder, entry.name))

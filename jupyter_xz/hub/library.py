@@ -223,6 +223,15 @@ class Library:
                 total.add(SyncStatus(pending=1, errors=[f"{folder}: {explain(error)}"]))
         return total
 
+    def expire_copies(self, state: Path, discard: Callable[[Path], None]) -> None:
+        """Free a stopped machine's copies of its mounts, except those with unsynced changes."""
+        for staging in map(Staging, state.glob("mounts/*")):
+            with suppress(XzError, OSError):
+                if lock := staging.lock():
+                    with lock:
+                        if not _holds_writes(staging):
+                            discard(staging.root)
+
     def store_output(self, model: str, files: Iterable[tuple[Path, str]], key: str) -> str:
         """Add a task's output to `model`, once for each `key`."""
         self.catalog.add("model", AssetSpec(name=model), "Task", files, key=key)
@@ -245,6 +254,10 @@ def _mount(kind: str, reference: Reference, work: Kind) -> Mount:
     )
 
 
+def _holds_writes(staging: Staging) -> bool:
+    return not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes()
+
+
 def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) -> SyncStatus:
     if (lock := staging.lock()) is None:
         raise Unavailable("Its agent is still syncing.")
@@ -254,7 +267,7 @@ def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) 
             with closing(Mirror(plan, name)) as mirror:
                 flush(mirror)
                 status = mirror.status()
-        elif not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes():
+        elif _holds_writes(staging):
             return SyncStatus(
                 errors=[
                     f"{staging.files} holds writes to a mount that was since sealed or removed. "

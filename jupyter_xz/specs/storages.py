@@ -66,6 +66,12 @@ class StorageSpec(Spec):
         self.url = f"s3://{bucket}/{clean_path(prefix, 'url')}".rstrip("/")
         if self.endpoint is not None:
             self.endpoint = _clean_endpoint(self.endpoint)
+            host = urlsplit(self.endpoint).hostname or ""
+            if self.addressing == "virtual" and re.fullmatch(r"[\d.]+|.*:.*", host):
+                raise BadInput(
+                    "Virtual addressing needs an endpoint with a host name. Use path addressing.",
+                    field="addressing",
+                )
         if self.region is not None and not re.fullmatch(r"[A-Za-z0-9-]{1,63}", self.region):
             raise BadInput("A region is written like eu-west-1.", field="region")
         if sum(map(bool, (self.keys, self.profile, self.anonymous))) != 1:

@@ -131,12 +131,12 @@ class Connection:
         """Raise ours for either client's errors, whose own text may repeat signed headers."""
         try:
             yield
-        except Exception as error:
+        except BaseException as error:  # a panic in obstore is no Exception
             if ours := self._translate(error):
                 raise ours from None
             raise
 
-    def _translate(self, error: Exception) -> XzError | None:
+    def _translate(self, error: BaseException) -> XzError | None:
         from botocore import exceptions
 
         where = self.location.endpoint or "AWS S3"
@@ -151,6 +151,8 @@ class Connection:
             )
         if isinstance(error, exceptions.ProfileNotFound | exceptions.NoCredentialsError):
             return Refused(f"The AWS profile {self.location.profile} is missing or has no keys.")
+        if origin == "pyo3_runtime":
+            return Refused(f"The request to {where} could not be made. Check the endpoint.")
         # obstore raises the built-in error for a missing key, and sets no errno.
         if origin in ("obstore", "pyo3_object_store") or (
             isinstance(error, FileNotFoundError) and error.errno is None

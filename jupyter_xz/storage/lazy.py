@@ -67,13 +67,9 @@ def _process(folder: Path) -> psutil.Process | None:
     return None
 
 
-def is_running(folder: Path) -> bool:
-    return _process(folder) is not None
-
-
 def mount(source: Location, folder: Path) -> None:
     """Mount `source`, unless that is done. rclone outlives this process."""
-    if is_running(folder) and os.path.ismount(mount_point(folder)):
+    if _process(folder) and os.path.ismount(mount_point(folder)):
         return
     unmount(folder)
     open_store(source).children(None)  # rclone would mount even what it cannot reach

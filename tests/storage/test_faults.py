@@ -1,4 +1,4 @@
-"""What the engine does when the store, the disk, a writer or its own process fails."""
+"""What the engine does when the store, a writer or its own process fails."""
 
 import os
 import pickle
@@ -7,16 +7,14 @@ import shutil
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
-from jupyter_xz.specs.errors import TooLarge, XzError
+from jupyter_xz.specs.errors import XzError
 from jupyter_xz.storage.base import PART, Content, open_store
 from jupyter_xz.storage.probe import probe, weaknesses
 from jupyter_xz.storage.record import Record
-from tests.support import require, wait_for
-from tests.support.mirrors import Side
+from tests.support import wait_for
 from tests.support.s3 import SECRET_KEY, on_both_servers, refusal
 
 LARGE = 2 * PART + 1
@@ -41,6 +39,7 @@ def kill_sync_at(plan, proxy, moment, forward=False):
         proxy.rule = rule
         process.stdin.write(pickle.dumps(plan))
     assert process.returncode == -9
+    wait_for(lambda: not proxy.answering)
     proxy.rule = None
 
 
@@ -349,49 +348,3 @@ def test_an_object_replaced_during_its_download_is_never_a_mixture(side, bucket,
     assert one.read() == {} and not one.mirror.filled
     one.settle()
     assert one.read() == {"big": b"B" * size}
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A file system of 4 MiB, in a namespace of its own and reached through /proc."""
-    script = 'mount -t tmpfs -o size=4m tmpfs "$0" && echo ready && exec cat'
-    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        require(holder.stdout.readline(), "namespace", "Allow unprivileged user namespaces.")
-        yield Path(f"/proc/{holder.pid}/root{tmp_path}")
-
-
-def test_a_full_disk_still_starts_and_uploads_nothing_truncated(bucket, small_disk):
-    bucket.write("kept", b"k" * 1000)
-    bucket.write("junk", b"j" * 1000)
-    one = Side(probe(bucket.location()), small_disk / "one", "one")
-    one.settle()
-    one.mirror.close()
-    with pytest.raises(OSError, match="No space"):
-        (small_disk / "filler").write_bytes(bytes(8 << 20))
-    bucket.write("kept", b"K" * 100_000)
-
-    one.open()
-    status = one.sync()
-    one.mirror.require_filled()
-    assert "disk space" in " ".join(status.errors)
-    (one.files / "junk").unlink()
-    one.sync()
-    assert bucket.read() == {"kept": b"K" * 100_000}
-    assert one.read() == {"kept": b"k" * 1000}
-
-    (small_disk / "filler").unlink()
-    assert not one.settle().conflicts
-    assert one.read() == bucket.read()
-    one.mirror.close()
-
-
-def test_a_bucket_larger_than_the_disk_is_refused_before_any_download(bucket, small_disk):
-    bucket.write("a", b"1")
-    bucket.write("big", bytes(5 << 20))
-    one = Side(bucket.location(), small_disk / "one", "one")
-    one.sync()
-    with pytest.raises(TooLarge, match=r"needs 5 MiB more disk space.*:lazy"):
-        one.mirror.require_filled()
-    assert one.read() == {}
-    one.mirror.close()

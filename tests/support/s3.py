@@ -199,6 +199,7 @@ class Proxy(ThreadingHTTPServer):
         self.rule = None
         self.down = False
         self.requests = []
+        self.answering = set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -215,6 +216,13 @@ class _Forward(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+    def serve(self):
+        self.server.answering.add(self)
+        try:
+            self.forward()
+        finally:
+            self.server.answering.discard(self)
 
     def forward(self):
         proxy, length = self.server, int(self.headers.get("Content-Length", 0))
@@ -253,7 +261,7 @@ class _Forward(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = forward
+    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = serve
 
 
 def _signed(request):
