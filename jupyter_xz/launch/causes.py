@@ -24,8 +24,8 @@ _ACCELERATOR = re.compile(
 )
 _PEER_GONE = re.compile(
     r"(gloo|Gloo).*(closed by|reset by|Broken pipe|refused|Read error"
-    r"|[Ss]ocket (unexpectedly )?closed|connectFullMesh|pair closure)|DistNetworkError|ncclRemoteError"
-    r"|remote process exited|NCCL communicator was aborted"
+    r"|[Ss]ocket (unexpectedly )?closed|connectFullMesh|pair closure)"
+    r"|DistNetworkError|ncclRemoteError|remote process exited|NCCL communicator was aborted"
 )
 _PEER_SILENT = re.compile(
     r"Timed out waiting \d+ms for (send|recv)|Watchdog caught collective operation timeout"

@@ -1,4 +1,4 @@
-"""`xz.log`: numbers from a training script, for the curves in the cell and the sidebar."""
+"""`xz.log`: numbers from a training script, for the curves and the progress of a run."""
 
 import operator
 from collections.abc import Mapping

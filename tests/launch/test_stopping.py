@@ -68,7 +68,8 @@ def test_a_save_may_take_longer_than_torchruns_30_seconds(launch, tmp_path):
 def test_loader_workers_live_until_their_rank_has_saved(launch):
     run = launch("""
         batches = iter(torch.utils.data.DataLoader(range(999), num_workers=1))
-        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.5), print(len(list(batches))), exit()))
+        save = lambda *_: (time.sleep(0.5), print(len(list(batches))), exit())
+        signal.signal(signal.SIGTERM, save)
         print("ready")
         time.sleep(3600)
     """)

@@ -117,7 +117,8 @@ dist.all_reduce(torch.ones(1))
         ("%%xz_train --nodes 2 --out x\nx = 1", "--wait"),
         ("%%xz_train\nx = 1\ndef broken(:", "line 3"),
         (
-            "numbers = (n for n in [1])\nget_ipython().run_cell_magic('xz_train', '', 'print(numbers)')",
+            "numbers = (n for n in [1])\n"
+            "get_ipython().run_cell_magic('xz_train', '', 'print(numbers)')",
             "uses numbers",
         ),
     ],

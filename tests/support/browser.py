@@ -148,7 +148,8 @@ class Lab:
 
     def new_notebook(self):
         self.page.locator('.jp-LauncherCard[data-category="Notebook"]:visible').first.click()
-        self.page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').wait_for()
+        # JupyterLab drops a cell that is run before its kernel exists.
+        expect(self.page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
 
     def begin(self, source):
         """Run `source` in the notebook's last cell, and return that cell."""
