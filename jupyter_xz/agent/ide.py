@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,9 @@ _LOG = "ide.log"
 
 
 class Ide:
-    def __init__(self, plan: NodePlan, environment: Environment) -> None:
+    def __init__(
+        self, plan: NodePlan, environment: Environment, mask: Callable[[str], str]
+    ) -> None:
         self._plan = plan
         self._environment = environment
         self._home = Path(plan.sockets, "jupyter")
@@ -32,6 +36,8 @@ class Ide:
         )
         self._write_settings()
         self.process = self._spawn()
+        self._logging = threading.Thread(target=self._log, args=(mask,), daemon=True)
+        self._logging.start()
 
     def get(self, path: str) -> Any:
         """A reply of its REST API, or None if it gives none."""
@@ -40,9 +46,10 @@ class Ide:
         return None
 
     def last_words(self) -> str:
+        self._logging.join(2)
         log = Path(self._plan.folder, _LOG)
-        lines = log.read_text(errors="replace").strip().splitlines() or ["no output"]
-        return f"{lines[-1][:500]} (see {log})"
+        text = log.read_text(errors="replace").strip() if log.exists() else ""
+        return f"{(text or 'no output').splitlines()[-1][:500]} (see {log})"
 
     def close(self) -> None:
         self.process.terminate()
@@ -51,7 +58,7 @@ class Ide:
         except subprocess.TimeoutExpired:
             self.process.kill()
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
+    def _spawn(self) -> subprocess.Popen[str]:
         self._socket.unlink(missing_ok=True)
         given, folder = self._environment.variables, self._environment.folder
 
@@ -70,15 +77,21 @@ class Ide:
             "JUPYTERLAB_SETTINGS_DIR": str(Path(jupyter_config_dir(), "lab", "user-settings")),
             "JUPYTERLAB_WORKSPACES_DIR": str(Path(self._plan.state, "workspaces")),
         }
-        with Path(self._plan.folder, _LOG).open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, *["-I"] * sys.flags.isolated, "-m", "jupyterlab"],
-                env=env,
-                cwd=self._plan.sockets,  # where no file of the user's can shadow a module
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        return subprocess.Popen(
+            [sys.executable, *["-I"] * sys.flags.isolated, "-m", "jupyterlab"],
+            env=env,
+            cwd=self._plan.sockets,  # where no file of the user's can shadow a module
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
+
+    def _log(self, mask: Callable[[str], str]) -> None:
+        """Kernels write here too, and what they print may hold a secret."""
+        for line in self.process.stdout or ():
+            with suppress(OSError), Path(self._plan.folder, _LOG).open("a") as log:
+                log.write(mask(line))
 
     def _write_settings(self) -> None:
         plan = self._plan

@@ -34,7 +34,7 @@ class MachineNode(Node):
         self.routes["exec"] = lambda body: self._exec(body, environment)
         threading.Thread(target=self._measure_cache, daemon=True).start()
         while not self.stopping.is_set():  # an IDE that ran and was killed is started again
-            ide = Ide(self.plan, environment)
+            ide = Ide(self.plan, environment, self.mask)
             try:
                 self._await(ide)
                 self._watch(ide)

@@ -29,6 +29,7 @@ class TaskNode(Node):
         self._peers = Peers(plan, spec, self._journal)
         self._run: Run | None = None
         self._attempt = -1
+        self._label = ""  # what this node is called in the attempt, if it has peers
         self._port = _free_port()
         self._withdrawn: Outcome | None = None  # why this node left the attempt of its own accord
         self.routes["members"] = self._peers.set_members
@@ -92,6 +93,7 @@ class TaskNode(Node):
                 master_port=state.master_port,
             )
             self._attempt, self._withdrawn = state.attempt, None
+            self._label = f"Node {spec.node_rank}: " if spec.nnodes > 1 else ""
             self._run, self._port = Run(spec, self._journal.add), 0
 
     def _busy(self) -> bool:
@@ -101,7 +103,8 @@ class TaskNode(Node):
         run = self._run
         outcome = self._withdrawn or (run and (run.failure if busy else run.wait(0)))
         if outcome:
-            message, detail = self.mask(outcome.message), self.mask(outcome.detail)
+            label = "" if self._withdrawn else self._label
+            message, detail = label + self.mask(outcome.message), self.mask(outcome.detail)
             outcome = replace(outcome, message=message, detail=detail)
         if not busy and not self._port:
             self._port = _free_port()

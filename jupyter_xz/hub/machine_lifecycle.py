@@ -71,5 +71,6 @@ class MachineLifecycle(Lifecycle[MachineSpec]):
         if expiry is None or time.time() < expiry:
             return expiry
         self.hub.discard(record.folder / "cache")
+        self.hub.library.expire_copies(record.folder, self.hub.discard)
         record.status.cache_bytes, record.status.cache_stopped_at = 0, None
         return None

@@ -73,6 +73,7 @@ class Handler(web.RequestHandler):
         elif not isinstance(error, XzError):
             error = XzError("The hub met an unexpected error. Its log has the details.")
         self.set_status(error.http_status)
+        self.set_header("Connection", "close")  # tornado hangs up when it has not read the body
         self.finish(error.to_json())
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:

@@ -124,6 +124,10 @@ class Relay(JupyterHandler):
             bool(self._ide) and self.request.method == "GET" and (page or path == "api/kernelspecs")
         )
 
+    def redirect(self, url: str, permanent: bool = False, status: int | None = None) -> None:
+        self.set_header("Connection", "close")
+        super().redirect(url, permanent, status)
+
     def compute_etag(self) -> None:
         return None
 
@@ -141,6 +145,7 @@ class Relay(JupyterHandler):
             error = XzError(getattr(error, "log_message", None) or f"{self._reason}.")
             error.code, error.http_status = "refused", status_code
         self.set_status(error.http_status)
+        self.set_header("Connection", "close")  # tornado hangs up when it has not read the body
         self.finish(error.to_json())
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:

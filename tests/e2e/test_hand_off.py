@@ -96,7 +96,7 @@ def test_a_failure_leads_with_the_first_failing_rank_and_is_not_retried(hub, tmp
     hub.xz("train", *options, "train.py", cwd=tmp_path)
     result = hub.xz("task", "wait", "bug", check=False)
     assert result.returncode == 1
-    assert "ank 2" in result.stderr.splitlines()[0]
+    assert "Node 1: Rank 2" in result.stderr.splitlines()[0]
     assert "ZeroDivisionError" in result.stderr.splitlines()[0]
     assert "1 / (dist.get_rank() - 2)" in result.stderr
     assert (hub.task("bug")["attempt"], hub.task("bug")["exit_code"]) == (0, 1)

@@ -47,7 +47,9 @@ def hub(request):
     folder = Path(tempfile.mkdtemp(prefix="xz-test-"))  # pytest's folders are closed to others
     prefix = []
     if os.getuid() == 0:
-        os.chown(folder, NOBODY, NOBODY)
+        (folder / "jupyter-config").mkdir()
+        for path in (folder, folder / "jupyter-config"):
+            os.chown(path, NOBODY, NOBODY)
         prefix = as_nobody(folder)
     prefix += NO_NAMESPACES * (request.param == "no namespaces")
     env = {"HOME": str(folder), "USER": "nobody", "LOGNAME": "nobody"}

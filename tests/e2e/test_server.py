@@ -83,9 +83,10 @@ def test_the_url_of_open_signs_in_and_the_cookie_is_no_use_to_another_site(lab):
         assert "token" not in str(page.url)
         assert browser.get(f"{ide}api/contents").status_code == 200
         elsewhere = {"Origin": "http://localhost:1"}
-        assert browser.post(f"{ide}api/terminals", headers=elsewhere).status_code == 403
-        stop = f"{lab.url}xz/api/v1/machines/dev/stop"
-        assert browser.post(stop, headers=elsewhere).status_code == 403
+        terminals = browser.get(f"{ide}api/terminals").json()
+        for target in (f"{ide}api/terminals", f"{lab.url}xz/api/v1/machines/dev/stop"):
+            assert browser.post(target, headers=elsewhere).is_client_error
+        assert len(browser.get(f"{ide}api/terminals").json()) == len(terminals)
 
 
 def test_a_20_mb_kernel_message_arrives_whole_in_both_directions(lab):
@@ -116,7 +117,7 @@ def test_a_remote_hub_is_named_by_url_and_token(lab, tmp_path):
     [
         (b"{", 400, "Invalid JSON"),
         (b'{"name": "x", "cache": 1}', 400, 'no setting "cache"'),
-        (b'{"name": 1}', 400, "name"),
+        (b'{"name": []}', 400, "name"),
         (b'{"name": "dev"}', 409, "exists already"),
         (b" " * (5 << 20), 413, "at most 4 MiB"),
     ],

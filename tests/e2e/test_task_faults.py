@@ -79,7 +79,7 @@ def test_a_crash_loop_ends_within_its_budget_though_the_hub_restarts(hub, tmp_pa
 
 
 def test_restarts_that_follow_progress_are_free(hub, tmp_path):
-    line = "touch $XZ_OUTPUT_DIR/part-$XZ_ATTEMPT; test $XZ_ATTEMPT = 4 || kill -9 $$"
+    line = "date > $XZ_OUTPUT_DIR/part-$XZ_ATTEMPT; test $XZ_ATTEMPT = 4 || kill -9 $$"
     options = ["--submit", "--wait", "--max-restarts", 1]
     task = hub.json("train", *options, "--shell", line, cwd=tmp_path)
     assert (task["state"], task["attempt"]) == ("succeeded", 4)
