@@ -88,7 +88,8 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
             if status.sync.pending:
                 status.sync = self._leftovers(record)
             if status.sync.pending:
-                raise Unavailable(f"{status.sync.pending} write(s) have not reached their storage")
+                unsent = f"{status.sync.pending} write(s) have not reached their storage"
+                raise Unavailable(". ".join([unsent, *status.sync.errors[:1]]))
             if model:
                 status.reason = _STORING
                 self.records.save(record)

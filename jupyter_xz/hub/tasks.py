@@ -56,6 +56,8 @@ class Tasks(Workloads[TaskSpec]):
         record = self.records.draft(str(spec.name), spec, "run", "queued")
         if dry_run:
             return self._view(record)
+        if machine:
+            self._flush(machine)
         with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
             folder = Path(temporary, "task")
             for key, files, where in (
@@ -123,6 +125,18 @@ class Tasks(Workloads[TaskSpec]):
         if target.startswith("/") and spec.program.target.startswith("/"):
             spec.program = replace(spec.program, target=target)  # the task sees it there too
         return spec, snapshot_files(source, carried)
+
+    def _flush(self, machine: MachineRecord) -> None:
+        """The task reads the machine's mounts from their sources, so those must be up to date."""
+        pending, errors = machine.status.sync.pending, machine.status.sync.errors
+        if machine.status.state == "running":
+            synced = self.hub.machines.agent(machine.name).call("POST", "sync", json={})
+            pending, errors = synced["pending"], synced["errors"]
+        if pending and errors:
+            raise Conflict(
+                f"The task would miss {pending} change(s) in the mounts of {machine.name!r} that "
+                f"have not reached their storage. {errors[0]}"
+            )
 
     def _earlier_output(self, request: TaskRequest) -> dict[str, Path]:
         if request.resume is None or request.resume_snapshot:
