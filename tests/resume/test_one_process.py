@@ -163,6 +163,15 @@ def test_tied_weights_and_sparse_buffers(tmp_path):
     assert state["0.weight"].data_ptr() == state["1.weight"].data_ptr()
 
 
+def test_a_buffer_that_grows_in_place(tmp_path):
+    model = torch.nn.Module()
+    model.register_buffer("seen", torch.empty(0))
+    with xz.Resume(model=model, directory=tmp_path) as run:
+        for step in run.steps(3):
+            model.seen.resize_(step + 1)[step] = step
+    assert torch.load(tmp_path / "step-00000003/model.pt")["seen"].tolist() == [0, 1, 2]
+
+
 def test_a_slow_state_dict_is_soon_read_only_to_save_it(tmp_path, capsys):
     reads = []
     slow = Holder({})

@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from jupyter_xz.specs.runs import Program
 from tests.support import wait_for
 from tests.support.resume import LARGE, SCRIPT, Job
 
@@ -37,7 +38,7 @@ def pair(tmp_path):
     ids=["copied", "copied-for-its-all-reduce", "borrowed"],
 )
 def test_a_kill_anywhere_in_a_step_costs_only_that_step(pair, options, resumed_at):
-    job, unbroken = pair(epochs=4, **options)
+    job, unbroken = pair(epochs=4, spare_time=False, **options)
     places = [(0, "forward"), (1, "backward"), (2, "optimizer"), (0, "scheduler"), (1, "end")]
     for number, (rank, place) in enumerate(places):
         job.run((rank, 2 * number + 1, place, "SIGKILL"))
@@ -191,3 +192,21 @@ def test_plain_torchrun_and_plain_python(tmp_path, monkeypatch):
         assert done.returncode == status, done.stderr
         assert f"saved {saved}" in done.stderr
     assert job.starts() == [0, 4]
+
+
+@pytest.mark.parametrize(("on_this_node", "wire"), [(3, "Sockets"), (1, "Gloo")])
+def test_messages_of_any_length_reach_every_rank(tmp_path, on_this_node, wire):
+    job = Job(tmp_path)
+    job.program = lambda _: Program(
+        target=str(SCRIPT.with_name("gather.py")), args=[str(on_this_node)]
+    )
+    job.run()
+    assert job.log().split() == [wire] * 3
+
+
+@pytest.mark.parametrize("place", ["backward", "end"])
+def test_a_hang_names_its_rank_and_loses_no_step(tmp_path, place):
+    job = Job(tmp_path)
+    outcome = job.run((1, 4, place, "freeze"), hang_timeout=8)
+    assert (outcome.cause, outcome.rank) == ("hang", 1)
+    assert job.checkpoints() == ["step-00000004-breakpoint"]

@@ -58,12 +58,14 @@ class Job(Traced):
         self.attempt = -1
         self.records = []
 
+    def program(self, options):
+        return Program(target=str(SCRIPT), args=[json.dumps(options)])
+
     def start(self, *faults, nproc=None, grace=30, hang_timeout=None, **options):
         self.attempt += 1
         self.records = []
-        argument = json.dumps(self.options | options | {"faults": faults})
         spec = RunSpec(
-            program=Program(target=str(SCRIPT), args=[argument]),
+            program=self.program(self.options | options | {"faults": faults}),
             python=sys.executable,
             workdir=str(self.output),
             output_dir=str(self.output),

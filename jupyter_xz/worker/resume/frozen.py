@@ -8,8 +8,7 @@ import io
 import pickle
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -54,10 +53,14 @@ class _Thawer(pickle.Unpickler):
 class Frozen:
     skeleton: bytes
     tensors: list[Tensor]
+    _layouts: dict[int, bytes] = field(default_factory=dict, compare=False)
 
-    @cached_property
-    def layout(self) -> bytes:
-        return pickle.dumps([(tensor.dtype, tuple(tensor.shape)) for tensor in self.tensors])
+    def layout(self, size: int) -> bytes:
+        """Types and shapes, read again when the `size` of it all shows that one was resized."""
+        if size not in self._layouts:
+            self._layouts.clear()
+            self._layouts[size] = pickle.dumps([(t.dtype, tuple(t.shape)) for t in self.tensors])
+        return self._layouts[size]
 
     def thaw(self, tensors: Sequence[Any] | None = None) -> Any:
         """A new tree, with `tensors` in the place of its own if they are given."""
@@ -94,7 +97,8 @@ def pack(frozen: Frozen) -> bytes:
     if not all(tensor.is_cpu for tensor in host):
         host = [tensor.to("cpu", non_blocking=tensor.is_cuda) for tensor in host]
         wait_for_device()
-    return pickle.dumps((frozen.skeleton, frozen.layout, list(map(raw_bytes, host))))
+    contents = list(map(raw_bytes, host))
+    return pickle.dumps((frozen.skeleton, frozen.layout(sum(map(len, contents))), contents))
 
 
 def unpack(packed: bytes) -> Any:

@@ -22,7 +22,10 @@ _PROBE_EVERY = 16  # steps
 
 
 def _versions(tensors: list[Tensor]) -> list[int]:
-    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+    try:
+        return [tensor._version for tensor in tensors]
+    except RuntimeError:
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def _is_plain(tensor: Tensor) -> bool:

@@ -1,18 +1,15 @@
-"""Messages between all ranks, on a gloo group apart from those that training uses."""
+"""Messages between all ranks, apart from the process groups that training uses."""
 
-import ctypes
 import os
 import pickle
-import struct
-from collections import deque
+import sys
 from contextlib import suppress
 from typing import Any
 
-import torch
 import torch.distributed as dist
+from torch.distributed.constants import default_pg_timeout
 
-_LENGTH = struct.Struct("<Q")
-_SLACK = 256
+from jupyter_xz.worker.resume.wires import Gloo, Sockets
 
 
 class Peers:
@@ -26,26 +23,24 @@ class Peers:
         self.rank = dist.get_rank() if joined else 0
         self.size = dist.get_world_size() if joined else 1
         self.group: Any = None
+        self._wire: Gloo | Sockets | None = None
         if self.size > 1:
-            self.group = dist.new_group(backend="gloo", timeout=_training_timeout())
-        self._recent = deque([0], maxlen=4)
+            timeout = _training_timeout()
+            self.group = dist.new_group(backend="gloo", timeout=timeout)
+            self._wire = gloo = Gloo(self.group)
+            if sys.platform == "linux" and os.environ.get("LOCAL_WORLD_SIZE") == str(self.size):
+                self._wire = Sockets(gloo, self.rank, timeout)
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's `value`. One collective, unless a message is longer than those before."""
-        if self.group is None:
+        """Every rank's `value`."""
+        if self._wire is None:
             return [value]
-        body = pickle.dumps(value)
-        message = _LENGTH.pack(len(body)) + body
-        while True:
-            room = max(self._recent) + _SLACK
-            sent = torch.frombuffer(bytearray(message[:room].ljust(room)), dtype=torch.uint8)
-            rows = [torch.empty_like(sent) for _ in range(self.size)]
-            self.group.allgather([rows], [sent]).wait()
-            replies = [ctypes.string_at(row.data_ptr(), room) for row in rows]
-            longest = max(_LENGTH.unpack_from(reply)[0] for reply in replies) + _LENGTH.size
-            self._recent.append(longest)
-            if longest <= room:
-                return [pickle.loads(reply[_LENGTH.size :]) for reply in replies]
+        return list(map(pickle.loads, self._wire.swap(pickle.dumps(value))))
+
+    def close(self) -> None:
+        if self._wire:
+            self._wire.close()
+        self.group = None
 
 
 def _training_timeout() -> Any:
@@ -53,7 +48,7 @@ def _training_timeout() -> Any:
     world: Any = dist.group.WORLD
     with suppress(AttributeError):  # MPI has none
         return world._get_backend(world._device_types[0]).options._timeout
-    return None
+    return default_pg_timeout
 
 
 def collectives_so_far() -> int:

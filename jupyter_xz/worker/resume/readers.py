@@ -6,6 +6,7 @@ only when one of them has been replaced.
 
 from collections.abc import Iterable
 from itertools import chain
+from operator import is_not
 from typing import Any
 
 import torch
@@ -22,19 +23,17 @@ class _Contents:
     """Notices when the values of some dicts are no longer the very same objects."""
 
     def __init__(self) -> None:
-        self.values: list[Any] = []  # held, so that no other object can take one's id
-        self._ids: list[int] | None = None
+        self.values: list[Any] = []
 
     def changed(self, values: Iterable[Any]) -> bool:
-        self.values, before = list(values), self._ids
-        self._ids = list(map(id, self.values))
-        return self._ids != before
+        self.values, before = list(values), self.values
+        return len(before) != len(self.values) or any(map(is_not, before, self.values))
 
 
 class ModuleReader:
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._tables: list[dict[str, Any]] = []
+        self._tables: list[Iterable[Any]] = []  # live views
         self._contents = _Contents()
         self._plain = False
         self.shared = self.own = freeze(None)
@@ -47,7 +46,7 @@ class ModuleReader:
         state = self._module.state_dict(keep_vars=True)
         parts = list(self._module.modules())
         self._tables = [
-            t for part in parts for t in (part._parameters, part._buffers, part._modules)
+            t.values() for part in parts for t in (part._parameters, part._buffers, part._modules)
         ]
         self._changed()
         # Extra state, or a hook's work, may be new on every call.
@@ -63,7 +62,7 @@ class ModuleReader:
         self.shared, self.own = freeze(state), freeze(own)
 
     def _changed(self) -> bool:
-        return self._contents.changed(chain.from_iterable(t.values() for t in self._tables))
+        return self._contents.changed(chain.from_iterable(self._tables))
 
 
 class OptimizerReader:

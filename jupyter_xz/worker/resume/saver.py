@@ -134,6 +134,10 @@ class ShardedSaver(Saver):
             say(f"saved {checkpoint.name} {why} (with the other ranks)")
         return saved
 
+    def close(self) -> None:
+        super().close()
+        self._peers.close()
+
     def _writes(self) -> bool:
         return True
 

@@ -152,7 +152,7 @@ class Resume:
             self._alarm.disarm()
             self._keeper.close()
             self._saver.close()
-            self._peers.group = None
+            self._peers.close()
         if self._alarm.rang and error is None:
             raise SystemExit(STOPPED)
 

@@ -21,6 +21,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compr
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import jupyter_xz as xz
+from jupyter_xz.worker.resume import keeper
 
 OPTIONS = {
     "samples": 48,
@@ -28,6 +29,7 @@ OPTIONS = {
     "epochs": 3,
     "workers": 0,
     "width": 16,  # from 512 on, the state is too large to copy on every step
+    "spare_time": True,  # a busy computer makes steps slow, and slow steps can afford a copy
     "accumulate": 1,
     "log_reduce": False,  # between optimizer.step and scheduler.step
     "ddp": {},
@@ -36,6 +38,7 @@ OPTIONS = {
     "fsdp": False,
     "every": None,
     "keep": 3,
+    "directory": None,
     "pause": 0,
     "save_seconds": 0,
     "faults": [],  # [rank or None for all, step, place, action]
@@ -60,7 +63,9 @@ def reach(place, step):
         if who in (rank, None) and (when, where) == (step, place):
             if action == "raise":
                 raise ValueError("a bug")
-            if action == "freeze":
+            if action == "import":
+                import a_module_that_is_missing  # noqa: F401
+            elif action == "freeze":
                 time.sleep(3600)
             elif action == "group":
                 os.killpg(0, signal.SIGTERM)
@@ -104,6 +109,7 @@ def slow_save(state, file, save=torch.save, **keywords):
 
 
 torch.save = slow_save
+keeper.COPY_PER_SECOND *= options.spare_time
 torch.manual_seed(0)
 width = options.width
 model = net = nn.Sequential(
@@ -147,6 +153,7 @@ with xz.Resume(
     tally=tally,
     every=options.every,
     keep=options.keep,
+    directory=options.directory,
 ) as run:
     note("process", pid=os.getpid())
     note("start", step=(first := run.step), **state())
