@@ -6,10 +6,10 @@ for installed, and an image that is saved later holds all that its own packages 
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False  # typing takes longer to import than all the rest of this file
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 
@@ -18,19 +18,16 @@ class Finder:
         toolbox = os.path.dirname(os.path.dirname(__file__))
         self._path = [os.path.join(toolbox, folder) for folder in folders]
 
-    def find_spec(
-        self, name: str, path: object = None, target: object = None
-    ) -> "ModuleSpec | None":
-        from importlib.machinery import PathFinder
-
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, self._path) if path is None else None
         return spec if spec and spec.loader else None
 
     def find_distributions(self, context: "Any" = None) -> "Any":
-        """Answer a package that asks for its own version, but appear in no listing."""
+        """Answer for versions and entry points. pip names the folders that it lists."""
         from importlib.metadata import DistributionFinder, MetadataPathFinder
 
-        if not getattr(context, "name", None):
+        context = context or DistributionFinder.Context()
+        if context.path is not sys.path:
             return ()
         asked = DistributionFinder.Context(name=context.name, path=self._path)
         return MetadataPathFinder().find_distributions(asked)

@@ -141,10 +141,11 @@ class Images:
             return image.manifest
         if not image.reference:
             raise BadInput("`host` is this computer's Python, and not an image. Save one first.")
-        with suppress(XzError):
-            engine = Engine.find()
-            if found := engine.inspect(image.reference):
-                return self.from_engine(found["Id"], found.get("RepoDigests") or [], job)
+        found = None
+        with suppress(XzError):  # there need be no engine
+            found = Engine.find().inspect(image.reference)
+        if found:
+            return self.from_engine(found["Id"], found.get("RepoDigests") or [], job)
         return self._pull(image.reference, job)
 
     def from_engine(self, image_id: str, addresses: list[str], job: Job) -> str:
@@ -160,7 +161,8 @@ class Images:
                     return self._pull(address, job)
         job.begin("Reading the base image from the container engine")
         with self.store.scratch() as folder:
-            Engine.find().run("save", "--output", str(folder / "image.tar"), image_id)
+            # Podman would take a colon in the path for the start of a tag.
+            Engine.find().run("save", "--output", "image.tar", image_id, cwd=str(folder))
             return self.store.import_archive(folder / "image.tar", job.advance)
 
     def _pull(self, reference: str, job: Job) -> str:

@@ -23,6 +23,7 @@ from jupyter_xz.specs.nodes import NODE_VARIABLE, PLAN_FILE, Bind, NodePlan
 from jupyter_xz.specs.units import parse_size
 
 OWN_HOME = "/var/tmp/home"  # for a user whom the image does not know
+_AWS_FILES = {"AWS_CONFIG_FILE": "config", "AWS_SHARED_CREDENTIALS_FILE": "credentials"}
 _OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 
 
@@ -150,6 +151,7 @@ def create_options(
         "--workdir=/",
         f"--env={NODE_VARIABLE}={plan.id}",
         f"--entrypoint={TOOLBOX}/python/bin/python3",
+        *(f"--env={variable}={path}" for variable, path in _profile_files(plan).items()),
     ]
     if user:
         options.append(f"--env=HOME={OWN_HOME}")
@@ -177,13 +179,28 @@ def work_folder(plan: NodePlan) -> Path:
 
 def _binds(plan: NodePlan, toolbox: Path) -> list[Bind]:
     own = [plan.state, plan.sockets, plan.folder, *(mount.folder for mount in plan.mounts)]
+    own += [os.path.dirname(mount.writers_lock) for mount in plan.mounts if mount.writers_lock]
+    read = {mount.source.ca_file for mount in plan.mounts if mount.source.ca_file}
+    read.update(_profile_files(plan).values())
     same_path = {path for path in own if not any(Path(p) in Path(path).parents for p in own)}
     return [
         Bind(source=str(toolbox), target=TOOLBOX, read_only=True),
         Bind(source=str(work_folder(plan)), target=WORK, read_only=True),
         *(Bind(source=path, target=path) for path in sorted(same_path)),
+        *(Bind(source=path, target=path, read_only=True) for path in sorted(read)),
         *plan.binds,
     ]
+
+
+def _profile_files(plan: NodePlan) -> dict[str, str]:
+    """The AWS files of the hub's user by the variable that names each, if a mount needs them."""
+    if not any(mount.source.profile and mount.method == "copy" for mount in plan.mounts):
+        return {}
+    paths = {
+        variable: Path(os.environ.get(variable) or f"~/.aws/{name}").expanduser().absolute()
+        for variable, name in _AWS_FILES.items()
+    }
+    return {variable: str(path) for variable, path in paths.items() if path.is_file()}
 
 
 def _mount(bind: Bind) -> str:

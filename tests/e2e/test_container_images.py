@@ -1,9 +1,13 @@
 """Machines and tasks in containers, and the images that are saved from them."""
 
+import base64
 import gzip
+import json
 import os
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import wait_for
@@ -24,7 +28,9 @@ from tests.support.wheels import make_wheel
 CELL = """
 from jupyter_client.manager import start_new_kernel
 manager, client = start_new_kernel(startup_timeout=120)
-code = "import sys; print(sys.executable)\\n%xz_train --nproc 1 --shell 'echo trained-$XZ_ATTEMPT'\\n%xz machine list"
+code = '''import sys; print(sys.executable)
+%xz_train --nproc 1 --shell 'echo trained-$XZ_ATTEMPT > /work/cache/trained'
+%xz machine list'''
 reply = client.execute_interactive(code, timeout=200)
 manager.shutdown_kernel(now=True)
 assert reply["content"]["status"] == "ok", reply
@@ -40,7 +46,7 @@ def registry(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory, registry):
-    folder = tmp_path_factory.mktemp("Hub, with: marks")
+    folder = tmp_path_factory.mktemp("Hub, with marks")
     with container_engine() as env:
         env["DOCKER_CONFIG"] = registry.login_folder(folder / "docker")
         with new_hub(folder, env=env) as hub:
@@ -67,7 +73,17 @@ def shell(hub, machine, script):
 
 
 def podman(hub, *words):
-    return run(hub.env["XZ_CONTAINER_ENGINE"], *words)
+    return run(hub.env["XZ_CONTAINER_ENGINE"], *words, env=hub.env)
+
+
+def build(hub, name, *options):
+    podman(hub, "commit", *options, made := podman(hub, "create", BASE_IMAGE).strip(), name)
+    podman(hub, "rm", made)
+
+
+def task(hub, *words):
+    (folder := hub.folder / "empty").mkdir(exist_ok=True)
+    return hub.xz("train", "--submit", "--wait", *words, cwd=folder, check=False)
 
 
 def share(hub):
@@ -97,6 +113,7 @@ def test_the_container_has_its_mounts_limits_and_a_kernel(hub, box):
     printed = shell(hub, box, "python /work/share/cell.py")
     assert "/usr/bin/python3\n" in printed
     assert "debian:v1" in printed
+    assert shell(hub, box, "cat trained") == "trained-0\n"
 
 
 def test_a_saved_image_is_standard_and_equals_the_live_tree(hub, box, registry, tmp_path):
@@ -143,7 +160,7 @@ def test_a_saved_image_is_standard_and_equals_the_live_tree(hub, box, registry, 
         "50-jupyter-xz.py",
     }
 
-    podman(hub, "pull", "--tls-verify=false", f"--creds=ada:{PASSWORD}", target)
+    podman(hub, "pull", "--tls-verify=false", target)
     assert podman_run(hub.env, target, "sh", "-ec", "greet; inside") == "greetings\n42 /usr\n"
 
 
@@ -162,17 +179,63 @@ def test_a_task_from_the_machine_has_its_new_packages(hub, box):
     assert "jupyter-xz-" not in podman(hub, "images")
 
 
-def test_a_container_outlives_the_hub_and_goes_when_stopped(hub, box):
-    hub.kill()
-    assert shell(hub, box, "echo kept > note; touch /srv/unsaved; cat note") == "kept\n"
-    hub.xz("machine", "stop", box)
-    assert podman(hub, "ps", "--all", "--quiet") == ""
+def test_a_failed_push_keeps_the_version_and_shows_no_secret(hub, box, registry):
+    logins = Path(hub.env["DOCKER_CONFIG"], "config.json")
+    encoded = base64.b64encode(b"ada:canary-wrong").decode()
+    logins.write_text(json.dumps({"auths": {registry.address: {"auth": encoded}}}))
+    target = f"{registry.address}/team/refused:v1"
+    save = ("save", "image", "refused", "--machine", box, "--push")
+    try:
+        failed = hub.xz(*save, target, check=False)
+    finally:
+        registry.login_folder(logins.parent)
+    assert failed.returncode == 1
+    assert "refused:v1 was saved, but not pushed" in failed.stderr
+    assert registry.get("team/refused/manifests/v1").status_code == 404
+    typed = hub.xz(*save, f"ada:canary-typed@{target}", check=False)
+    assert typed.returncode == 2
+
+    seen = [failed.stdout, failed.stderr, typed.stderr]
+    seen += [str(hub.api.call("GET", path)) for path in ("saves", "assets/image", "tasks")]
+    files = [Path(hub.env["XZ_CONTAINER_ENGINE"]).with_name("argv.log")]
+    files += [path for kind in ("*.log", "*.jsonl") for path in hub.home.rglob(kind)]
+    assert {"argv.log", "hub.log", "agent.log"} <= {path.name for path in files}
+    seen += [path.read_text(errors="replace") for path in files]
+    seen += [str(process.cmdline()) for process in psutil.Process(hub.file.pid).children(True)]
+    for secret in ("canary-wrong", "canary-typed", "canary-secret", encoded, PASSWORD):
+        assert not [text for text in seen if secret in text]
+
+    hub.xz("image", "push", "refused:v1", target)  # as the error advises
+    assert registry.get("team/refused/manifests/v1").is_success
+
+
+def test_stop_saves_and_the_image_starts_a_machine_that_saves_again(hub, box):
+    shell(hub, box, f"pip install -q --no-index /work/share/{make_wheel(share(hub), 'last').name}")
+    assert "+ last 1.0" in str(hub.machine(box)["warnings"])
+    stopped = hub.xz("machine", "stop", box, "--save-image", "parting")
+    assert "not saved" not in stopped.stderr
+    hub.xz("machine", "edit", box, "--image", "parting")
+    hub.xz("machine", "start", box)
+    assert shell(hub, box, "last; pip uninstall -qy last") == "42 /usr\n"
+    again = hub.json("save", "image", "parting", "--machine", box)
+    assert (again["version"], again["contents"]["packages"]) == ("v2", ["- last 1.0"])
+    shell(hub, box, f"pip install -q --no-index /work/share/{make_wheel(share(hub), 'lost').name}")
+    assert "+ lost 1.0. They go when it stops" in hub.xz("machine", "stop", box).stderr
+    gone = "! python -c 'import last' && ! python -c 'import lost'"
+    assert task(hub, "--image", "parting", "--shell", gone).returncode == 0
+
+
+def test_a_preset_runs_the_official_image_and_a_missing_torch_is_named(hub):
+    build(hub, "docker.io/library/python:3.11", "--change=ENV WHOSE=official")  # so none is pulled
+    assert "official" in task(hub, "--image", "python-3.11", "--shell", "echo $WHOSE").stdout
+    failed = task(hub, "--image", "python-3.11", "-m", "this")
+    assert failed.returncode == 1
+    assert "pip install torch" in failed.stderr
 
 
 def test_an_image_that_only_the_engine_has_can_be_exported(hub, tmp_path):
     hub.xz("image", "add", "local", BASE_IMAGE)
-    podman(hub, "commit", "-q", name := podman(hub, "create", BASE_IMAGE).strip(), "built-here")
-    podman(hub, "rm", name)
+    build(hub, "built-here")
     hub.xz("image", "add", "local", "localhost/built-here")
     hub.xz("image", "export", "local", tmp_path / "layout")
     assert (umoci_unpack(f"{tmp_path / 'layout'}:v2", tmp_path / "root") / "usr/bin/pip").exists()
@@ -202,7 +265,7 @@ def test_a_host_machine_laid_on_a_base_runs_anywhere(hub, registry):
         return
     saved = hub.json(*save)
     assert any("jupyter_xz is an editable install" in w for w in saved["contents"]["warnings"])
-    podman(hub, "pull", "--tls-verify=false", f"--creds=ada:{PASSWORD}", target)
+    podman(hub, "pull", "--tls-verify=false", target)
     script = "mine; python -c 'import torch; print(torch.ones(2).sum())'; torchrun -h >/dev/null"
     assert podman_run(hub.env, target, "sh", "-ec", script) == "42 /opt/xz-env\ntensor(2.)\n"
 

@@ -42,7 +42,8 @@ def run(*command, **options):
 def container_engine():
     """Podman with a store of its own that holds BASE_IMAGE, and a toolbox of today's source.
 
-    Gives the variables that make a hub use them. XZ_CONTAINER_ENGINE is also the way to run it.
+    Gives the variables that make a hub use them. XZ_CONTAINER_ENGINE is also the way to run it,
+    and argv.log beside it has every command line.
     """
     need("podman", "runc")
     require(os.getuid() == 0 and BASE.exists() and (TOOLS / "toolbox").exists(), "containers", HOW)
@@ -60,7 +61,8 @@ def container_engine():
             nested = "--cgroups=no-conmon --cgroup-parent=xz-tests"
         wrapper = Path(folder, "podman")
         wrapper.write_text(
-            f'#!/bin/sh\nverb=$1\nshift\ncase $verb in create|run) set -- {nested} "$@";; esac\n'
+            f'#!/bin/sh\necho "$@" >> {folder}/argv.log\n'
+            f'verb=$1\nshift\ncase $verb in create|run) set -- {nested} "$@";; esac\n'
             f'exec {shlex.join(podman)} "$verb" "$@"\n'
         )
         wrapper.chmod(0o755)
