@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import deque
 
 from jupyter_xz.specs.runs import Event, LogLine, Metrics, Record
+from jupyter_xz.specs.tasks import FINISHED
 
 MOST_CURVES = 12
 _MOST_POINTS = 400
@@ -13,6 +14,7 @@ _MOST_LINES = 200
 _LONGEST_LINE = 2000
 _OUTPUT_BUDGET = 24_000  # characters, over all ranks
 _MOST_EVENTS = 8
+_SAID_BY_THE_STATE = ("queued", "admitted", "started", *FINISHED)  # types of event
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f]")
 
 
@@ -89,7 +91,7 @@ class Board:
             self._attempt = max(self._attempt, record.attempt)
             for name, value in record.values.items():
                 self._plot(name, record.rank, record.step, value)
-        else:
+        elif record.type not in _SAID_BY_THE_STATE:
             self.events.append(record)
 
     def _plot(self, name: str, rank: int, step: int, value: float) -> None:

@@ -101,7 +101,7 @@ class Journal:
         step, at = message["step"], message["time"]
         if not self.has_loop:
             self.progress.numbered = not message["counted"]
-            self._reach_logged(step + message["counted"], at)  # a count starts from 0
+            self._reach_logged(step, at)
         values = {}
         for name, value in message["values"].items():
             if math.isfinite(value):

@@ -38,7 +38,8 @@ class Status:
 
     def describe_goodput(self) -> str:
         goodput = self.goodput
-        if goodput.ratio is None:
+        never_trained = self.state == "failed" and self.step is None and not self.attempt
+        if goodput.ratio is None or never_trained:
             return ""
         spent = [f"{phase} {_duration(s)}" for phase, s in goodput.seconds.items() if s >= 0.05]
         lost = _count(goodput.lost_steps, "step")

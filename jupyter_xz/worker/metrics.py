@@ -14,7 +14,7 @@ class _Counter:
     """Numbers the steps of a script that does not: a new one starts when a name comes again."""
 
     def __init__(self) -> None:
-        self.step = 0
+        self.step = 1
         self.names: set[str] = set()
 
     def count(self, names: set[str]) -> int:
@@ -37,7 +37,7 @@ def log(
 ) -> None:
     """Record numbers, as `log(loss=0.3)` or `log({"val/loss": 0.3}, step=10)`.
 
-    `step` defaults to that of the `Resume` loop, and else to a count. Under plain `python` or
+    `step` defaults to that of the `Resume` loop, and else to a count from 1. Under plain `python` or
     `torchrun` the arguments are checked and nothing is recorded.
     """
     if not isinstance(values, Mapping | None):

@@ -22,7 +22,7 @@ export function formatNumber(value: number, options: Intl.NumberFormatOptions = 
 export function formatSize(bytes: number): string {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
-  return `${formatNumber(bytes / 1024 ** power)} ${units[power]}`;
+  return `${formatNumber(bytes / 1024 ** power)}\u00a0${units[power]}`;
 }
 
 export function formatSeconds(seconds: number): string {

@@ -123,7 +123,9 @@ def test_what_is_saved_in_a_mount_reaches_the_bucket(lab, hub, server, tmp_path)
     inside.page.keyboard.press("Control+s")
     inside.page.get_by_role("button", name="Rename").click()
     (tmp_path / "table.csv").write_bytes(b"x,y\n")
-    inside.page.locator('#filebrowser input[type="file"]').set_input_files(tmp_path / "table.csv")
+    with inside.page.expect_file_chooser() as chooser:
+        inside.page.get_by_title("Upload Files").click()
+    chooser.value.set_files(tmp_path / "table.csv")
 
     def stored(key):
         listed = server.client.list_objects_v2(Bucket=bucket.name, Prefix=key)["KeyCount"]
@@ -134,6 +136,8 @@ def test_what_is_saved_in_a_mount_reaches_the_bucket(lab, hub, server, tmp_path)
     wait_for(lambda: stored("table.csv") == b"x,y\n" and b"6 * 7" in stored("Untitled.ipynb"))
     assert json.loads(stored("Untitled.ipynb"))["cells"][0]["source"] == ["6 * 7"]
 
+    inside.page.locator("#jp-main-dock-panel").get_by_role("tab", name="table.csv").wait_for()
+    inside.file("Untitled.ipynb").dblclick()
     inside.run("!rm -r many; mkdir ../../stray; touch ../../stray/note.txt")
     inside.show("Tasks")
     card = inside.card("mounted")

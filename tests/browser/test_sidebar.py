@@ -123,6 +123,32 @@ def test_a_task_is_started_followed_stopped_and_deleted(lab, hub):
     expect(lab.card("talk")).to_have_count(0)
 
 
+def test_a_cells_panel_stops_its_run_and_is_saved_with_the_notebook(lab, hub):
+    lab.new_notebook()
+    cell = lab.begin(
+        "%%xz_train --nproc 2 --name halted\n"
+        "import os, time, jupyter_xz as xz\n"
+        "for step in range(50): xz.log(loss=0.9**step)\n"
+        "print('rank', os.environ['RANK'], 'waits'); time.sleep(3600)"
+    )
+    expect(cell.get_by_alt_text("loss 0.005726")).to_be_visible()
+    cell.get_by_role("tab", name="Rank 1").click()
+    expect(cell.get_by_text("rank 1 waits")).to_be_visible()
+    cell.get_by_role("button", name="Stop").click()
+    assert "--resume halted" in lab.output(cell)
+
+    failed = lab.run("%%xz_train --nproc 2\nimport os\nprint(1 / (int(os.environ['RANK']) - 1))")
+    assert "Rank 1 raised ZeroDivisionError" in failed
+    lab.picture("panel-failed")
+    lab.page.keyboard.press("Control+s")
+    lab.page.get_by_role("button", name="Rename").click()
+    wait_for(lambda: "ZeroDivisionError" in (hub.root / "Untitled.ipynb").read_text())
+    lab.page.goto(f"{hub.url}lab/tree/Untitled.ipynb?reset")
+    expect(lab.page.get_by_alt_text("loss 0.005726")).to_be_visible()
+    expect(lab.page.get_by_text("rank 0 waits")).to_be_visible()
+    lab.picture("panel-saved")
+
+
 def test_a_hidden_panel_is_silent_and_a_lost_connection_heals(lab, hub):
     page, asked = lab.page, []
     page.clock.install()

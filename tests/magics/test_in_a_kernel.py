@@ -78,7 +78,7 @@ losses = [3, 2]
 for loss in losses:
     xz.log(loss=loss)
 """)
-    assert "loss: 3 at step 0, 2 at step 1" in cell.shown()
+    assert "loss: 3 at step 1, 2 at step 2" in cell.shown()
     assert 'alt="loss 2"' in cell.shown("text/html")
     assert [set(data) for data in cell.displays.values()] == [{"text/plain", "text/html"}]
     facts = "scale = 5; print(type(model) is Net, model.weight.item(), losses, model.describe())"

@@ -154,6 +154,7 @@ class Lab:
     def begin(self, source):
         """Run `source` in the notebook's last cell, and return that cell."""
         cells = self.page.locator(".jp-Notebook:visible .jp-CodeCell")
+        cells.first.wait_for()
         cell = self.page.locator(
             f'.jp-Notebook:visible .jp-CodeCell[data-windowed-list-index="{cells.count() - 1}"]'
         )

@@ -36,10 +36,10 @@ def test_steps_are_counted_given_or_taken_from_the_loop(tmp_path):
     """
     run = Launched(tmp_path, write_script(tmp_path, body)).succeed()
     assert [(point.step, point.values) for point in run.metrics] == [
-        (0, {"loss": 3}),
-        (0, {"lr": 0.1}),
-        (1, {"loss": 2}),
+        (1, {"loss": 3}),
         (1, {"lr": 0.1}),
+        (2, {"loss": 2}),
+        (2, {"lr": 0.1}),
         (40, {"lr": 0.2}),
         (7, {"loss": 1}),
     ]

@@ -141,6 +141,9 @@ function Versions({ asset }: { asset: Asset }) {
           [trans.__('Files'), !image && formatNumber(version.files)],
           [trans.__('Storage'), version.storage],
           [trans.__('Location'), version.url ?? detail('reference')],
+          [trans.__('Saved from the machine'), detail('machine')],
+          [trans.__('Based on'), detail('from')],
+          [trans.__('Cloned from'), detail('cloned_from')],
           [trans.__('Git commit'), detail('commit')],
         ]}
       />

@@ -34,7 +34,7 @@ export function showConfiguration(machine: Machine): Promise<unknown> {
 export async function stopMachine(name: string): Promise<void> {
   const { spec, state, sync, warnings } = await machines.get(name);
   await showForm({
-    title: trans.__('Stop %1', name),
+    title: trans.__('Stop the machine %1', name),
     accept: trans.__('Stop'),
     destructive: true,
     initial: { save: false, name },

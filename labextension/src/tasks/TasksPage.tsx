@@ -1,6 +1,7 @@
 import React, { useState } from 'react';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
+import { thisMachine } from '../place';
 import { formatAge, trans } from '../text';
 import { ActionButton, MoreButton, TextButton } from '../ui/buttons';
 import { Columns, SearchField, Select } from '../ui/fields';
@@ -50,7 +51,9 @@ export function TasksPage() {
 
   return (
     <>
-      <ActionButton primary label={trans.__('Start training')} run={() => startTraining()} />
+      {!thisMachine && (
+        <ActionButton primary label={trans.__('Start training')} run={() => startTraining()} />
+      )}
       <Columns>
         <SearchField label={trans.__('Search tasks')} value={search} onChange={setSearch} />
         <Select

@@ -24,7 +24,7 @@ export function taskActions(task: Task): Record<'stop' | 'start' | 'delete', Act
       disabled: isFinished(task) || task.state === 'stopping',
       run: () =>
         confirm(
-          trans.__('Stop %1', name),
+          trans.__('Stop the task %1', name),
           trans.__('Stop'),
           trans.__(
             'Its processes get %1 to save. The output is kept, and you can start it again.',

@@ -21,6 +21,6 @@ function star(name: string, paint: string): LabIcon {
 
 export const starIcon = star(
   'star',
-  'class="jp-icon3" fill="none" stroke="#616161" stroke-width="2"',
+  'class="jp-icon3" fill-opacity="0" stroke="#616161" stroke-width="2"',
 );
 export const starredIcon = star('starred', 'class="jp-icon-warn0" fill="#f57c00"');

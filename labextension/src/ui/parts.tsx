@@ -3,11 +3,17 @@ import React, { useId, useState } from 'react';
 import { trans } from '../text';
 import type { Polled } from './view';
 
+/** The hub puts commands between backticks. */
+function Message({ text }: { text: string }) {
+  const parts = text.split(/`([^`\n]+)`/);
+  return <p>{parts.map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}</p>;
+}
+
 export function Notice(props: { level: 'error' | 'warning' | 'info'; children: React.ReactNode }) {
   const role = props.level === 'error' ? 'alert' : undefined;
   return (
     <div className="jp-xz-notice" data-level={props.level} role={role}>
-      {props.children}
+      {typeof props.children === 'string' ? <Message text={props.children} /> : props.children}
     </div>
   );
 }
