@@ -62,3 +62,18 @@ class Side:
 
     def read(self):
         return contents(self.files)
+
+
+def add_storage(hub, name, bucket, through=None, prefix=""):
+    location = bucket.location(prefix, through and through.endpoint)
+    spec = {"url": location.url, "endpoint": location.endpoint, "keys": vars(location.keys)}
+    hub.api.call("POST", "storages", json={"name": name, **spec})
+
+
+def start_machine(hub, name, **spec):
+    hub.api.call("POST", "machines", json={"name": name, **spec})
+    hub.xz("machine", "start", name)
+
+
+def in_machine(hub, name, script):
+    return hub.xz("machine", "exec", name, "--", "sh", "-ec", script).stdout

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -184,6 +185,11 @@ class Request:
 
 def refusal(status, code):
     return status, f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()
+
+
+def slowly(method, seconds):
+    """A proxy's rule that delays each request of one method."""
+    return lambda request: request.method == method and time.sleep(seconds)
 
 
 class Proxy(ThreadingHTTPServer):
