@@ -76,14 +76,19 @@ moves = st.lists(
 )
 
 
-@settings(max_examples=500)
-@given(moves)
-def test_two_attempts_never_run_at_once_and_the_last_one_has_every_node(moves):
+def play(moves):
     gang = Gang(3, max_restarts=100)
     for move, index in moves:
         node = gang.nodes[index]
         node.end("fault") if move == "fault" else getattr(gang, move)(node)
         assert len({node.attempt for node in gang.nodes if node.running}) <= 1
+    return gang
+
+
+@settings(max_examples=500)
+@given(moves)
+def test_two_attempts_never_run_at_once_and_the_last_one_has_every_node(moves):
+    gang = play(moves)
     state = gang.settle()
     assert state.action == "run"
     assert state.ranks == [n.member.id for n in sorted(gang.nodes, key=lambda n: n.member.slot)]
@@ -96,10 +101,7 @@ def test_two_attempts_never_run_at_once_and_the_last_one_has_every_node(moves):
 
 @given(moves)
 def test_a_stop_ends_it_from_any_state(moves):
-    gang = Gang(3, max_restarts=100)
-    for move, index in moves:
-        node = gang.nodes[index]
-        node.end("fault") if move == "fault" else getattr(gang, move)(node)
+    gang = play(moves)
     gang.stop = True
     state = gang.settle()
     assert (state.action, state.ending) == ("end", "stopped")
