@@ -90,7 +90,7 @@ class Batches:
         self._loader: Any = loader
         self._rank, self._ranks = rank, ranks
         self._ordinary = _is_ordinary(loader)
-        batcher = getattr(loader, "batch_sampler", None)
+        batcher: Any = getattr(loader, "batch_sampler", None)
         self._sampler: Any = getattr(batcher, "sampler", getattr(loader, "sampler", None))
         parts: Any = (loader, getattr(loader, "dataset", None), batcher, self._sampler)
         self._with_epochs = [part for part in parts if hasattr(part, "set_epoch")]
@@ -99,9 +99,9 @@ class Batches:
         found = (getattr(part, "generator", None) for part in parts)
         self._generators = [each for each in found if isinstance(each, torch.Generator)]
         self._layout: tuple[int, int] | None = None
-        shares = self._ordinary and isinstance(self._sampler, DistributedSampler)
-        if shares and type(batcher) is BatchSampler:
-            self._layout = (self._sampler.num_replicas, batcher.batch_size)
+        sampler = self._sampler if self._ordinary else None
+        if isinstance(sampler, DistributedSampler) and type(batcher) is BatchSampler:
+            self._layout = (sampler.num_replicas, batcher.batch_size)
         self._plan = _Plan()
         self._copy: Any = None
         self._last = -1  # the value of `taken` at the epoch's end, where that is known

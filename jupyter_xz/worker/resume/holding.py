@@ -107,7 +107,7 @@ class Holder:
     def hold(
         self, step: int, shared: Frozen, ranks: list[Parts], *, optimized: bool, spare: float
     ) -> Snapshot:
-        """With `optimized`, copy the optimizer's tensors. Up to `spare` bytes are as good as free."""
+        """With `optimized`, copy the optimizer's tensors. Up to `spare` bytes cost nothing."""
         still = [tensor for tensor, _ in self._still]
         if optimized and self.size <= spare:
             return Snapshot(step, Frozen(shared.skeleton, self._copies.take(self._live)), ranks)

@@ -39,8 +39,8 @@ def choose(folder: Folder, peers: Peers) -> Checkpoint | None:
     views = peers.gather((session, {c: folder.finished(c) for c in folder.list()}))
     folder.session = max(session for session, _ in views)
     refused = []
-    checkpoint: Checkpoint
-    for checkpoint in sorted({c for _, seen in views for c in seen}, reverse=True):
+    listed: set[Checkpoint] = {c for _, seen in views for c in seen}
+    for checkpoint in sorted(listed, reverse=True):
         problems = peers.gather(_problem(folder, checkpoint, peers))
         if not any(problems):
             return checkpoint

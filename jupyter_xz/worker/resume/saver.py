@@ -37,7 +37,7 @@ class Saver:
             self._start(lambda: self._staging.reserve(snapshot.shared.tensors))
 
     def periodic(self, snapshot: Snapshot) -> Snapshot:
-        """Start writing. Returns the same state in memory that is left alone until the next call."""
+        """Start writing. Returns a copy of the state, which stays as it is until the next call."""
         if not self._writes():
             return snapshot
         began = time.monotonic()
