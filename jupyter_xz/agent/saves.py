@@ -75,6 +75,10 @@ class Saves:
     def close(self) -> None:
         for save in list(self._saves.values()):
             save.job.cancelled.set()
+        for key, save in list(self._saves.items()):
+            # A finished save may still be on its way into the catalog.
+            if save.job.ended.wait(5) and save.job.state != "succeeded":
+                shutil.rmtree(self._staging(key), ignore_errors=True)
 
     def _select(self, body: Body) -> tuple[Selection, str | None]:
         if body.get("base_python") and isinstance(self._source, HostEnvironment):
@@ -107,6 +111,7 @@ class Saves:
             save.job.begin("Looking for changes")
             save.packages = self._source.installed()
             selection, software = self._select(body)
+            save.result = {"contents": asdict(selection.contents)}
             save.job.begin("Writing the layer", selection.contents.size_bytes)
             owners = isinstance(self._source, Container)
             try:
@@ -117,8 +122,7 @@ class Saves:
                 if not left:
                     raise error.explain() from None
             else:
-                contents = asdict(selection.contents)
-                save.result = {"contents": contents, "layer": asdict(layer), "software": software}
+                save.result = save.result | {"layer": asdict(layer), "software": software}
                 return
 
     def _write_files(self, save: _Save, body: Body, folder: Path) -> None:

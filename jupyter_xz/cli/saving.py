@@ -38,9 +38,11 @@ def save(api: Connection, source: Row, target: Row, *, wait: bool = True) -> Row
     """Say what `source` holds, then save it."""
     if not wait:
         return dict(api.call("POST", "saves", json=source | target))
-    preview = api.call("POST", "saves/preview", json=source)
-    note(describe(preview))
-    return follow(api, api.call("POST", "saves", json=source | target), preview["warnings"])
+    shown = None
+    if source["kind"] != "image":  # which tells for itself, and so spares a walk of the whole root
+        shown = api.call("POST", "saves/preview", json=source)
+        note(describe(shown))
+    return follow(api, api.call("POST", "saves", json=source | target), shown)
 
 
 def save_image(api: Connection, machine: str, name: str) -> Row:
@@ -50,8 +52,8 @@ def save_image(api: Connection, machine: str, name: str) -> Row:
     return saved
 
 
-def follow(api: Connection, current: Row, warned: list[str]) -> Row:
-    """Show progress until the end. An interrupt cancels the work."""
+def follow(api: Connection, current: Row, shown: Row | None = None) -> Row:
+    """Show the contents, unless `shown`, and progress until the end. An interrupt cancels it."""
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
@@ -70,8 +72,10 @@ def follow(api: Connection, current: Row, warned: list[str]) -> Row:
                     if not live:
                         note(said)
                 bar.update(line, completed=current["done_bytes"])
-                time.sleep(0.05)
+                time.sleep(0.08)
                 current = api.call("GET", path)
+                if not shown and current["machine"] and (shown := current["contents"]):
+                    bar.console.out(describe(shown), highlight=False)
     except KeyboardInterrupt:
         left = api.call("POST", f"{path}/cancel")
         kept = (
@@ -82,7 +86,7 @@ def follow(api: Connection, current: Row, warned: list[str]) -> Row:
     if current["state"] != "succeeded":
         raise XzError(current["reason"])
     for warning in (current["contents"] or {}).get("warnings", []):
-        if warning not in warned:
+        if not shown or warning not in shown["warnings"]:
             note(f"Warning: {warning}")
     return current
 

@@ -109,6 +109,8 @@ class Saving:
             try:
                 agent.call("POST", "save/start", json=self._order | key, timeout=AGENT_SECONDS)
                 while (seen := poll())["state"] == "running":
+                    if found := seen["result"].get("contents"):
+                        save.contents = _CONTENTS.validate_python(found)
                     job.begin(seen["reason"], seen["total_bytes"], seen["done_bytes"])
             except Unavailable:
                 seen = {"state": "cancelled"}

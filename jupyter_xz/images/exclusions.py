@@ -49,7 +49,7 @@ _DRIVER = re.compile(
     r"|lib/firmware/nvidia)"
     r"|etc/ld\.so\.conf\.d/[\w-]*(nvcr|nvidia-container)[\w-]*\.conf"
 )
-_PACKAGES = re.compile(r"(^|/)(site|dist)-packages/")
+_IN_A_PACKAGE = re.compile(r"-packages/(?<=site-packages/|dist-packages/)[^/]+/")
 _SETTINGS = re.compile(r"(^|/)(pip\.conf|uv\.toml|\.condarc|\.gitconfig)$|^etc/apt/sources\.list")
 _PASSWORD_IN_URL = re.compile(rb"https?://[^\s/@]+@")
 
@@ -86,16 +86,15 @@ def mount_points() -> list[str]:
 
 def secret_in(name: str, path: str, size: int, secrets: dict[str, str]) -> str | None:
     """Why a changed file must stay out for what it holds, or None."""
+    # Packages are many, and only a hook or a new top-level module there is written by hand.
+    if size > _LONGEST_SETTINGS or _IN_A_PACKAGE.search(name):
+        return None
     values = {
         variable: os.fsencode(value)
         for variable, value in secrets.items()
         if len(value) >= _SHORTEST_SECRET
     }
-    settings = _SETTINGS.search(name)
-    if size > _LONGEST_SETTINGS or not (values or settings):
-        return None
-    # Packages are many, and only a hook or a new top-level module there is written by hand.
-    if (package := _PACKAGES.search(name)) and "/" in name[package.end() :]:
+    if not ((settings := _SETTINGS.search(name)) or values):
         return None
     with open(path, "rb") as file:
         data = file.read(_LONGEST_SETTINGS)

@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from isal import igzip_threaded
 
+from jupyter_xz.images.headers import encode
 from jupyter_xz.images.tree import WHITEOUT, stamp
 from jupyter_xz.specs.errors import Conflict
 
@@ -83,35 +84,33 @@ class LayerWriter:
         self._stack = ExitStack()
         self._file = _Hashed(self._stack.enter_context(path.open("wb")))
         threads = min(os.cpu_count() or 1, 8)
-        self._gzip: IO[bytes] = self._stack.enter_context(
-            igzip_threaded.open(self._file, "wb", compresslevel=1, threads=threads)  # type: ignore[no-untyped-call]
-        )
-        self._diff = hashlib.sha256()
+        gzip = igzip_threaded.open(self._file, "wb", compresslevel=1, threads=threads)  # type: ignore[no-untyped-call]
+        self._tar = _Hashed(self._stack.enter_context(gzip))
+        self._buffer = self._stack.enter_context(io.BufferedWriter(self._tar, CHUNK))
 
     def __enter__(self) -> "LayerWriter":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._stack.close()
-        if kind is None and self._file.error:
-            raise self._file.error
+        if kind is None and (error := self._file.error or self._tar.error):
+            raise error
 
     @property
     def layer(self) -> Layer:
-        digest, diff_id = self._file.hash.hexdigest(), self._diff.hexdigest()
+        digest, diff_id = self._file.hash.hexdigest(), self._tar.hash.hexdigest()
         return Layer(f"sha256:{digest}", self._file.size, f"sha256:{diff_id}")
 
     def write(self, data: bytes) -> None:
         if self._file.error:
             raise self._file.error
-        self._diff.update(data)
-        self._gzip.write(data)
+        self._buffer.write(data)
 
     def add(self, header: tarfile.TarInfo, chunks: Iterable[bytes] = ()) -> None:
-        self.write(header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
+        self._buffer.write(encode(header))
         for chunk in chunks:
             self.write(chunk)
-        self.write(bytes(-header.size % tarfile.BLOCKSIZE))
+        self._buffer.write(bytes(-header.size % tarfile.BLOCKSIZE))
 
     def finish(self) -> None:
         self.write(bytes(2 * tarfile.BLOCKSIZE))
@@ -182,12 +181,12 @@ def _header(item: Item, path: str, status: os.stat_result, owners: bool) -> tarf
         header.linkname = item.link or os.readlink(path)
     elif header.ischr() or header.isblk():
         header.devmajor, header.devminor = os.major(status.st_rdev), os.minor(status.st_rdev)
-    else:
+    elif not header.isreg():  # a file's are read once it is open
         header.pax_headers = _attributes(path)
     return header
 
 
-def _attributes(path: str) -> dict[str, str]:
+def _attributes(path: str | int) -> dict[str, str]:
     try:
         return {
             XATTR + key: os.getxattr(path, key).decode("utf-8", "surrogateescape")
@@ -208,32 +207,32 @@ def _add_file(
     advance: Advance,
 ) -> bool:
     """False if the file changed under the read, and nothing was written."""
-    with open(path, "rb", buffering=0) as file:
-
-        def steady() -> bool:
-            return stamp(os.fstat(file.fileno())) == stamp(status)
-
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # it may have become a pipe
+    try:
+        header.pax_headers = _attributes(file)
         if item.data is not None or status.st_size <= _READ_WHOLE:
-            data = file.read() if item.data is None else item.data
-            if not steady():
+            data = os.read(file, status.st_size) if item.data is None else item.data
+            short = item.data is None and len(data) < status.st_size
+            if short or stamp(os.fstat(file)) != stamp(status):
                 return False
             header.size = len(data)
             writer.add(header, [data])
             advance(status.st_size)
             return True
-
-        def chunks() -> Iterable[bytes]:
-            left = header.size
-            while left and (chunk := file.read(min(left, CHUNK))):
-                left -= len(chunk)
-                advance(len(chunk))
-                yield chunk
-
         header.size = status.st_size
-        writer.add(header, chunks())
-        if not steady():
+        writer.add(header, _chunks(file, status.st_size, advance))
+        if stamp(os.fstat(file)) != stamp(status):
             raise Unsteady(path)
         return True
+    finally:
+        os.close(file)
+
+
+def _chunks(file: int, left: int, advance: Advance) -> Iterable[bytes]:
+    while left and (chunk := os.read(file, min(left, CHUNK))):
+        left -= len(chunk)
+        advance(len(chunk))
+        yield chunk
 
 
 class Unsteady(Exception):

@@ -17,7 +17,7 @@ from jupyter_xz.specs.saves import Contents, LeftOut, Portion
 
 _MOST_PORTIONS = 20
 _MOST_LEFT_OUT = 500
-_PORTION = re.compile(r".*?/(site|dist)-packages/[^/]+|[^/]+(/[^/]+){0,2}")
+_PORTION = re.compile(r".*?/(?:site|dist)-packages/[^/]+|[^/]+(/[^/]+){0,2}")
 _RECORD = re.compile(r"([^-]+)-([^-]+).*\.(dist|egg)-info|(.+)-([^-]+)-[^-]+\.json")
 _DPKG_ENTRY = re.compile(r"^Package: (.+)\nStatus: .* installed\n(?:.+\n)*?Version: (.+)", re.M)
 
@@ -33,13 +33,13 @@ class Selection:
     ) -> None:
         """Add what changed under `root`, to lie below `prefix` in the layer."""
         changes = compare(before, now)
-        left_out = dict(now.left_out)
+        left_out, top = dict(now.left_out), os.path.join(root, "")
         self.items += [whiteout(prefix + name) for name in changes.deleted]
         self.contents.deleted += len(changes.deleted)
         for name in changes.changed:
-            path = os.path.join(root, name)
-            mode, size, *_ = now.entries[name]
-            if stat.S_ISREG(mode) and (reason := _objection(name, path, size, secrets)):
+            path = top + name
+            mode, size = now.entries[name][:2]
+            if stat.S_ISREG(mode) and (reason := _objection(name, path, mode, size, secrets)):
                 left_out[name] = reason
                 continue
             self.items.append(Item(prefix + name, path))
@@ -60,9 +60,11 @@ def summarize(contents: Contents, sizes: dict[str, int], portion: re.Pattern[str
     """Count files by the part of their path that `portion` matches, and keep the lists short."""
     files: Counter[str] = Counter()
     total: Counter[str] = Counter()
+    key = "\0"
     for path, size in sizes.items():
-        match = portion.search(path)
-        key = path[: match.end()] if match else path
+        if not path.startswith(key + "/") or "-packages/" not in key:  # a package comes in one run
+            match = portion.search(path)
+            key = path[: match.end()] if match else path
         files[key] += 1
         total[key] += size
     contents.files, contents.size_bytes = len(sizes), sum(sizes.values())
@@ -76,11 +78,11 @@ def summarize(contents: Contents, sizes: dict[str, int], portion: re.Pattern[str
         contents.warnings.append(f"{more:,} more paths are left out than are listed.")
 
 
-def _objection(name: str, path: str, size: int, secrets: dict[str, str]) -> str | None:
+def _objection(name: str, path: str, mode: int, size: int, secrets: dict[str, str]) -> str | None:
     try:
-        if os.access(path, os.R_OK):
+        if mode & 0o444 == 0o444 or os.access(path, os.R_OK):
             return secret_in(name, path, size, secrets)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         pass
     return "cannot be read"
 

@@ -12,6 +12,7 @@ from jupyter_xz.specs.paths import write_private
 
 FORMAT = 1
 WHITEOUT = ".wh."
+_MARKS_DELETION = f"in an image, a name that starts with {WHITEOUT} marks a deletion"
 _CLOCK_TICK = 0.02  # file times come from a clock that moves in steps of up to 10 ms
 
 # Given a path relative to the root, the reason to leave it out with all below it, or None.
@@ -61,9 +62,7 @@ def scan(root: str, rule: Rule) -> Tree:
             continue
         for child in children:
             name = f"{folder}/{child.name}" if folder else child.name
-            reason = rule(name)
-            if child.name.startswith(WHITEOUT):
-                reason = f"in an image, a name that starts with {WHITEOUT} marks a deletion"
+            reason = _MARKS_DELETION if child.name.startswith(WHITEOUT) else rule(name)
             if reason is not None:
                 tree.left_out[name] = reason
                 continue
@@ -92,7 +91,7 @@ def baseline(root: str, rule: Rule) -> Tree:
 def compare(before: Tree, now: Tree) -> Changes:
     changed = {name for name, seen in now.entries.items() if before.entries.get(name) != seen}
     # A layer can only link to its own files, so all names of a changed file go in.
-    inodes = {now.entries[name] for name in changed if not now.is_folder(name)}
+    inodes = {seen for name in changed if not stat.S_ISDIR((seen := now.entries[name])[0])}
     changed.update(name for name, seen in now.entries.items() if seen in inodes)
     deleted = [
         name
@@ -103,9 +102,10 @@ def compare(before: Tree, now: Tree) -> Changes:
         and name not in now.left_out
         and parent(name) not in now.left_out
     ]
-    for name in [*changed, *deleted]:
-        while (name := parent(name)) and name not in changed:
+    for name in set(map(parent, [*changed, *deleted])):
+        while name and name not in changed:
             changed.add(name)
+            name = parent(name)
     return Changes([name for name in now.entries if name in changed], deleted)
 
 

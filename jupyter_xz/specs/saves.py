@@ -98,5 +98,5 @@ class Save:
     total_bytes: int = 0  # of that step; 0 if unknown
     version: str | None = None  # once it is in the catalog, which a failed push does not undo
     pushed: str | None = None  # REPOSITORY:TAG@DIGEST
-    contents: Contents | None = None
+    contents: Contents | None = None  # of an image: from before its layer is written
     created_at: str

@@ -19,7 +19,8 @@ else:
     while (peer := socket.socket()).connect_ex(address):
         time.sleep(0.05)
     peer.sendall(open("/work/mount/dataset/rows/rows.csv", "rb").read())
-print(json.dumps({k: v for k, v in env.items() if k.startswith(("PET_", "MASTER_", "XZ_A", "MY_"))}))
+wanted = "PET_", "MASTER_", "XZ_ATTEMPT", "MY_"
+print(json.dumps({name: env[name] for name in env if name.startswith(wanted)}))
 """
 
 

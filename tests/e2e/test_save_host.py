@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 
 from jupyter_xz.specs.errors import BadInput, Conflict, NotFound
 from tests.support import wait_for
-from tests.support.containers import umoci_unpack
+from tests.support.containers import run, running_registry, umoci_unpack
 from tests.support.hub import new_hub
 from tests.support.wheels import make_wheel
 
@@ -19,7 +20,9 @@ from tests.support.wheels import make_wheel
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
     # With a space in their path, installers start scripts through sh.
-    with new_hub(tmp_path_factory.mktemp("my hub")) as hub:
+    folder = tmp_path_factory.mktemp("my hub")
+    env = {"DOCKER_CONFIG": str(folder / "docker"), "XZ_CONTAINER_ENGINE": "none-is-needed"}
+    with new_hub(folder, env=env) as hub:
         start(hub, "first")
         yield hub
 
@@ -117,6 +120,21 @@ def test_a_second_machine_starts_from_a_saved_image(hub, tmp_path):
     assert len(os.listdir(blobs)) == before - 6  # two each of layers, configs and manifests
 
 
+def test_a_base_with_another_python_is_refused(hub, tmp_path):
+    layout = tmp_path / "layout"
+    run("umoci", "init", "--layout", layout)
+    run("umoci", "new", "--image", f"{layout}:1")
+    (tmp_path / "python3.9").touch()
+    run("umoci", "insert", "--image", f"{layout}:1", tmp_path / "python3.9", "/usr/bin/python3.9")
+    with running_registry(tmp_path) as registry:
+        registry.copy_in(f"oci:{layout}:1", "old:1")
+        registry.login_folder(hub.folder / "docker")
+        base = ("--base", f"{registry.address}/old:1")
+        failed = hub.xz("save", "image", "laid", "--machine", "first", *base, check=False)
+    assert f"has no python3.{sys.version_info.minor} on its PATH" in failed.stderr
+    assert versions(hub, "image", "laid") == []
+
+
 def test_models_and_code_become_versions(hub, tmp_path):
     shell(
         hub,
@@ -184,8 +202,16 @@ def test_bad_requests_name_the_field(hub, body, field):
     assert caught.value.field == field
 
 
-@pytest.mark.parametrize("fault", ["cancel", "kill the agent"])
-@pytest.mark.parametrize("kind", ["image", "model"])
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        ("model", "cancel"),
+        ("image", "Ctrl-C"),
+        ("image", "kill the hub"),
+        ("model", "kill the agent"),
+        ("image", "kill the agent"),
+    ],
+)
 def test_an_interrupted_save_leaves_no_version_and_no_files(hub, kind, fault):
     hub.api.call("POST", "machines/first/start")
     wait_for(lambda: hub.machine("first")["state"] == "running")
@@ -195,16 +221,39 @@ def test_an_interrupted_save_leaves_no_version_and_no_files(hub, kind, fault):
         file.truncate(min(8 * 2**30, shutil.disk_usage(state).free // 2))
     blobs = set(os.listdir(hub.home / "images/blobs/sha256"))
     paths = [str(huge)] if kind == "model" else []
-    body = {"kind": kind, "name": "half", "machine": "first", "paths": paths}
-    save = hub.api.call("POST", "saves", json=body)
-    wait_for(lambda: hub.api.call("GET", f"saves/{save['id']}")["done_bytes"], every=0.01)
+    command = hub.command("save", kind, "half", *paths, "--machine", "first")
+    cli = subprocess.Popen(
+        command,
+        env=hub.env,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A job in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert "file(s)" in next(line for line in cli.stderr if line[0].isdigit())
+
+    def under_way():
+        saves = hub.api.call("GET", "saves")
+        return [save for save in saves if save["state"] == "running" and save["done_bytes"]]
+
+    [save] = wait_for(under_way, every=0.01)
     if fault == "cancel":
         hub.api.call("POST", f"saves/{save['id']}/cancel")
         assert ended(hub, save)["state"] == "cancelled"
+    elif fault == "Ctrl-C":
+        cli.send_signal(signal.SIGINT)
+        assert "Nothing was saved" in cli.stderr.read()
+        assert ended(hub, save)["state"] == "cancelled"
+    elif fault == "kill the hub":
+        hub.kill()
+        assert "a whole version or none" in cli.stderr.read()
+        hub.xz("machine", "stop", "first")
     else:
         psutil.Process(int(max(state.glob("nodes/*/agent.pid")).read_text())).kill()
         assert "stopped during the save" in ended(hub, save)["reason"]
         wait_for(lambda: hub.machine("first")["state"] == "failed")
+    cli.communicate()
+    assert cli.returncode
     huge.unlink()
     assert versions(hub, kind, "half") == []
     assert list(state.glob("nodes/*/saves/*")) == []

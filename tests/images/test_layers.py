@@ -11,10 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from jupyter_xz.images import store
+from jupyter_xz.images.headers import encode
 from jupyter_xz.images.layers import Item, Unsteady, write_layer
 from jupyter_xz.images.unpack import apply_layer, flatten, members, resolve
 from jupyter_xz.specs.errors import XzError
@@ -90,6 +91,24 @@ def test_odd_names_and_kinds(box, monkeypatch):
         listener.bind("socket")
     assert [Path(entry.path).name for entry in box.save().contents.left_out] == [".wh.pipe"]
     assert last_layer(box) == set()
+
+
+@given(
+    parts=st.lists(st.text("~a", min_size=1, max_size=110), min_size=1, max_size=5),
+    folder=st.booleans(),
+    uid=st.sampled_from([0, 1000, 8**7 - 1, 8**7]),
+    size=st.sampled_from([0, 513, 8**11 - 1, 8**11]),
+    mtime=st.sampled_from([-1, 0, 2**31, 8**11]),
+)
+@example(parts=["~" * 155, "~" * 100], folder=False, uid=8**7 - 1, size=8**11 - 1, mtime=8**11 - 1)
+@example(parts=["~" * 156, "~" * 100], folder=False, uid=0, size=0, mtime=0)
+@example(parts=["a", "~" * 100], folder=True, uid=0, size=0, mtime=0)
+def test_tarfile_reads_our_headers(parts, folder, uid, size, mtime):
+    header = tarfile.TarInfo("/".join(parts))
+    header.uid, header.size, header.mtime, header.mode = uid, 0 if folder else size, mtime, 0o4751
+    header.type = tarfile.DIRTYPE if folder else tarfile.REGTYPE
+    with tarfile.open(fileobj=io.BytesIO(encode(header)), mode="r:") as tar:
+        assert tar.firstmember.get_info() | {"chksum": 0} == header.get_info()
 
 
 def test_130_saves_stay_under_the_cap(box):

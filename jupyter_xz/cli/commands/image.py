@@ -44,7 +44,7 @@ def push(image: str, reference: str, no_wait: bool, as_json: bool) -> None:
     """Push an image to a registry, with the login of `docker login` or `podman login`."""
     api = connect()
     pushing = api.call("POST", f"images/{segment(image)}/push", json={"reference": reference})
-    pushing = pushing if no_wait else follow(api, pushing, [])
+    pushing = pushing if no_wait else follow(api, pushing)
     report(pushing, True) if as_json else click.echo(outcome(pushing))
 
 
