@@ -41,7 +41,8 @@ _PATIENCE = 300
 def _round(folder: Path, peer_first: bool, seconds: dict[str, list[float]]) -> None:
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     env = os.environ | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo", "IPYTHONDIR": str(folder)}
-    manager, client = start_new_kernel(_PATIENCE, cwd=str(folder), env=env)
+    quiet = ["--log-level=ERROR"]
+    manager, client = start_new_kernel(_PATIENCE, cwd=str(folder), env=env, extra_arguments=quiet)
     ours = [("first", LINE), *[("repeat", LINE), ("cell", CELL)] * 2]
     try:
         for name, code in [("peer", PEER), *ours] if peer_first else [*ours, ("peer", PEER)]:

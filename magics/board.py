@@ -24,6 +24,7 @@ class Curve:
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.points: list[tuple[int, float]] = []
+        self.first_step = 0
         self.last = (0, 0.0)
         self._stride = 1
         self._pending: list[float] = []
@@ -32,6 +33,8 @@ class Curve:
         if step <= self.last[0]:  # a restart does these steps again
             del self.points[bisect_left(self.points, step, key=lambda point: point[0]) :]
             self._pending.clear()
+        if not (self.points or self._pending):
+            self.first_step = step
         self.last = (step, value)
         self._pending.append(value / self._stride)
         if len(self._pending) == self._stride:
@@ -92,6 +95,8 @@ class Board:
             for name, value in record.values.items():
                 self._plot(name, record.rank, record.step, value)
         elif record.type not in _SAID_BY_THE_STATE:
+            if self.events and self.events[-1].type == record.type == "checkpoint":
+                self.events.pop()  # or routine saves would push the faults out of view
             self.events.append(record)
 
     def _plot(self, name: str, rank: int, step: int, value: float) -> None:

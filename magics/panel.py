@@ -83,7 +83,7 @@ class Panel:
             tooltip="Let the ranks save, then end the run",
             layout={"width": "auto", "flex": "none"},
         )
-        self._bar = make(widgets.FloatProgress, max=1, layout={"width": "auto", "height": "8px"})
+        self._bar = make(widgets.FloatProgress, max=1, layout={"width": "auto", "height": "14px"})
         self._charts, self._notes = make(widgets.HTML), make(widgets.HTML)
         self._tabs = make(widgets.Tab, layout={"display": "none"})
         top = make(widgets.HBox, [self._headline, self._button])

@@ -15,13 +15,13 @@ _COLOURS = {
 # A picture cannot read the theme, so these suit both light and dark.
 _GREY, _BLUE, _ORANGE = "#888", "#2b8ae2", "#f57c00"
 _WIDTH, _HEIGHT = 360, 160
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 350, 26, 140
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 350, 26, 140
 _LINE = "line-height:1.5;overflow-wrap:anywhere"
 
 
 def _chart(name: str, curve: Curve, restarts: list[int]) -> str:
     points = curve.points or [curve.last]
-    first, last = points[0][0], curve.last[0]
+    first, last = curve.first_step, curve.last[0]
     low, high = min(value for _, value in points), max(value for _, value in points)
 
     def x(step: int) -> float:

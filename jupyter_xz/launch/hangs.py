@@ -14,11 +14,11 @@ IDLE_SECONDS = 60  # with no step, no output and no use of the processor, within
 BUSY_SECONDS = 1800  # the same but busy: a rank that waits for NCCL spins
 _SLOW_STEPS = 10  # the last two limits are at least this many times the longest step so far
 _IDLE_SHARE = 0.03  # of one core, for each rank
-_WAITING = re.compile(r'File ".*torch/(distributed/|autograd/|nn/parallel/)')
+_WAITING = re.compile(r'File ".*(torch/(distributed|autograd|nn/parallel)/|resume/wires\.py")')
 
 
 def waits_for_peers(stack: str) -> bool:
-    """Whether the main thread, which faulthandler lists last, is in a collective."""
+    """Whether the main thread, which faulthandler lists last, is in a collective or `Resume`'s swap."""
     frames = stack.rpartition("(most recent call first):")[2].strip().splitlines()
     return bool(frames and _WAITING.search(frames[0]))
 

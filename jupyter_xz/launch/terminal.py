@@ -34,7 +34,7 @@ class Terminal:
         elif isinstance(record, Metrics) and record.rank == 0:
             self._step = record.step
             self._values.update(record.values)
-        elif isinstance(record, Event):
+        elif isinstance(record, Event) and record.type != "checkpoint":  # the rank prints those
             self.note(record.message)
 
     def update(self, status: Status) -> None:

@@ -37,8 +37,8 @@ def log(
 ) -> None:
     """Record numbers, as `log(loss=0.3)` or `log({"val/loss": 0.3}, step=10)`.
 
-    `step` defaults to that of the `Resume` loop, and else to a count from 1. Under plain `python` or
-    `torchrun` the arguments are checked and nothing is recorded.
+    `step` defaults to that of the `Resume` loop, and else to a count from 1. Under plain `python`
+    or `torchrun` the arguments are checked and nothing is recorded.
     """
     if not isinstance(values, Mapping | None):
         raise TypeError("xz.log needs a name for each number, as in xz.log(loss=0.3).")

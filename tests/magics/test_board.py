@@ -19,6 +19,14 @@ def test_a_long_curve_stays_small_and_keeps_its_level():
     points = board.curves["loss"].points
     assert 100 < len(points) < 400
     assert {value for _, value in points} == {2.0}
+    assert board.curves["loss"].first_step == 0
+
+
+def test_routine_events_do_not_hide_a_fault():
+    board = Board()
+    for number, kind in enumerate(["queued", "signal", *["checkpoint"] * 50, "succeeded"]):
+        board.add(Event(time="", type=kind, message=f"{kind} {number}"))
+    assert [event.message for event in board.events] == ["signal 1", "checkpoint 51"]
 
 
 def test_a_restart_replaces_the_steps_that_it_does_again():

@@ -5,8 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tarfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -64,18 +64,12 @@ def dist(clone, tmp_path_factory):
 
 
 def install(source, prefix):
-    """Install `source` in a new environment, which borrows this one's libraries.
-
-    Python reads no .pth file in the borrowed folder, so the checkout stays out of reach.
-    """
+    """Install `source` and torch in a new environment, so that it has only what it declares."""
     run(sys.executable, "-m", "venv", prefix)
-    run(prefix / "bin/pip", "install", "--no-deps", source)
-    (packages,) = prefix.glob("lib/python*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    for name in ("jupyter/lab", "jupyter/kernels", "jupyter/nbconvert"):
-        (prefix / "share" / name).symlink_to(Path(sys.prefix, "share", name))
+    torch = f"torch=={version('torch').partition('+')[0]}"
+    run(prefix / "bin/pip", "install", "--no-compile", source, torch)
     where = "import jupyter_xz; print(jupyter_xz.__file__)"
-    assert run(prefix / "bin/python", "-c", where, cwd=prefix).startswith(str(packages))
+    assert run(prefix / "bin/python", "-c", where, cwd=prefix).startswith(str(prefix))
     assert_data_files(prefix)
 
 
