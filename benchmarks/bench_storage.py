@@ -1,7 +1,7 @@
 """Mounts beside s5cmd and `rclone mount`, against one MinIO on loopback.
 
-Transfers run the agent's sync engine in a new process, so both sides pay for their start. The other
-parts use a running machine.
+`small` and `large` run the agent's sync engine in a new process. They are timed with and without
+that process's start, which a machine pays once. The other parts use a real hub.
 """
 
 import argparse
@@ -29,13 +29,19 @@ from tests.support.mirrors import mount_plan
 
 MIB = 1 << 20
 MOUNT_AND_UNMOUNT = """
-import pickle, re, sys
+import os, pickle, re, sys, time
+from jupyter_xz.storage.connection import connect
 from jupyter_xz.storage.syncer import Syncer
-syncer = Syncer(pickle.load(sys.stdin.buffer), "bench")
+plan = pickle.load(sys.stdin.buffer)
+connect(plan.source).fast
+began = time.perf_counter()
+syncer = Syncer(plan, "bench")
 syncer.open(lambda text: None)
 syncer.close()
+seconds = time.perf_counter() - began
 assert not syncer.status().pending and not syncer.status().errors, syncer.status()
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(seconds, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], flush=True)
+os._exit(0)  # as an agent does
 """
 UNPACK_AND_COMMIT = """
 began=$(date +%s.%N)
@@ -119,13 +125,15 @@ class Bench:
                 subprocess.run(["fusermount3", "-uz", point], check=False)
                 process.kill()
 
-    def sync(self, bucket: Any, staging: Path) -> tuple[float, float]:
+    def sync(self, way: str, bucket: Any, staging: Path) -> dict[str, float]:
         """The seconds and the peak MiB of a process that mounts `bucket` in `staging`."""
         staging.mkdir(exist_ok=True)
         plan = pickle.dumps(mount_plan(probe(bucket.location("ours")), staging))
         began = time.perf_counter()
-        peak = subprocess.check_output([sys.executable, "-c", MOUNT_AND_UNMOUNT], input=plan)
-        return time.perf_counter() - began, int(peak) / 1024
+        output = subprocess.check_output([sys.executable, "-c", MOUNT_AND_UNMOUNT], input=plan)
+        whole = time.perf_counter() - began
+        started, peak = map(float, output.split())
+        return {way: whole, f"started {way}": started, f"peak {way}": peak / 1024}
 
     def transfer(self, count: int, size: int, rounds: int) -> dict[str, float]:
         """The medians of each way up and down, of which each round changes who goes first."""
@@ -134,12 +142,12 @@ class Bench:
         figures: dict[str, list[float]] = {}
 
         def ours(bucket: Any) -> dict[str, float]:
-            (sent, sent_peak), (got, got_peak) = self.sync(bucket, up), self.sync(bucket, down)
+            found = self.sync("up", bucket, up) | self.sync("down", bucket, down)
             subprocess.run(["diff", "-rq", source, down / "files"], check=True)
             for record in up.glob("record.db*"):
                 record.unlink()
             shutil.rmtree(down)
-            return {"up": sent, "down": got, "peak": max(sent_peak, got_peak)}
+            return found
 
         def theirs(bucket: Any) -> dict[str, float]:
             sent = _timed(self.s5cmd, "cp", f"{source}/", f"{bucket.url}/peer/")
@@ -157,13 +165,17 @@ class Bench:
         shutil.rmtree(up)
         return {name: median(values) for name, values in figures.items()}
 
+    def report(self, title: str, ours: float, peer: float) -> None:
+        print(
+            f"{title}: {ours:.2f} s; {self.s5cmd_name} {peer:.2f} s; {ours / peer:.2f}x the time; "
+            f"target 1.25x or less: {_verdict(ours <= 1.25 * peer)}"
+        )
+
     def report_transfer(self, title: str, figures: dict[str, float]) -> None:
         for way in ("up", "down"):
-            ours, peer = figures[way], figures[f"peer {way}"]
-            print(
-                f"{title} {way}: {ours:.2f} s; {self.s5cmd_name} {peer:.2f} s; "
-                f"{ours / peer:.2f}x the time; target 1.25x or less: {_verdict(ours <= 1.25 * peer)}"
-            )
+            peer = figures[f"peer {way}"]
+            self.report(f"{title} {way}, by a running agent", figures[f"started {way}"], peer)
+            self.report(f"{title} {way}, with the start of Python and boto3", figures[way], peer)
 
 
 def small(bench: Bench) -> None:
@@ -173,11 +185,35 @@ def small(bench: Bench) -> None:
 def large(bench: Bench) -> None:
     figures = bench.transfer(1, 1024 * MIB, bench.rounds)
     bench.report_transfer("One file of 1 GiB", figures)
-    peak, less = figures["peak"], bench.transfer(1, 256 * MIB, 1)["peak"]
+    peak, less = (
+        max(found["peak up"], found["peak down"])
+        for found in (figures, bench.transfer(1, 256 * MIB, 1))
+    )
     print(
         f"Peak memory for a file of 1 GiB: {peak:.0f} MiB; for one of 256 MiB: {less:.0f} MiB; "
         f"target no growth (within 1.2x): {_verdict(peak <= 1.2 * less)}"
     )
+
+
+def catalog(bench: Bench) -> None:
+    """`dataset add` and `get`, whose bytes pass through the hub. One round of each."""
+    hub, bucket = bench.hub, bench.server.bucket()
+    hub.xz("storage", "add", "bench", bucket.url, "--endpoint", bench.server.endpoint, "--default")
+    for title, count, size in (("5,000 files of 8 KiB", 5000, 8192), ("1 GiB", 1, 1024 * MIB)):
+        source = _make_files(bench.folder / "source", count, size)
+        ours, peer, prefix = bench.folder / "ours", bench.folder / "peer", f"{bucket.url}/{count}/"
+        bench.report(
+            f"`dataset add` of {title}",
+            _timed(hub.xz, "dataset", "add", "d", source),
+            _timed(bench.s5cmd, "cp", f"{source}/", prefix),
+        )
+        bench.report(
+            f"`dataset get` of {title}",
+            _timed(hub.xz, "dataset", "get", "d", ours),
+            _timed(bench.s5cmd, "cp", f"{prefix}*", f"{peer}/"),
+        )
+        for folder in (source, ours, peer):
+            shutil.rmtree(folder)
 
 
 def git(bench: Bench) -> None:
@@ -201,8 +237,9 @@ def git(bench: Bench) -> None:
             assert len(bucket.objects(f"{index}/")) > 4000
     ours = median(times)
     print(
-        f"Unpack 2,000 files and commit them: {ours:.2f} s; {bench.rclone_name} mount {peer:.2f} s; "
-        f"{peer / ours:.1f}x faster; target 10x or more: {_verdict(peer >= 10 * ours)}"
+        f"Unpack 2,000 files and commit them: {ours:.2f} s; {bench.rclone_name} mount "
+        f"{peer:.2f} s; {peer / ours:.1f}x faster; "
+        f"target 10x or more: {_verdict(peer >= 10 * ours)}"
     )
 
 
@@ -255,7 +292,7 @@ def idle(bench: Bench) -> None:
         bench.hub.xz("machine", "sync", "idle")
         script = "echo $PPID"
         pid = bench.hub.xz("machine", "exec", "idle", "--", "sh", "-c", script).stdout
-        agent, seconds = psutil.Process(int(pid)), 20 * bench.rounds
+        agent, seconds = psutil.Process(int(pid)), 55
         assert "jupyter_xz.agent" in agent.cmdline()
         before = sum(agent.cpu_times()[:2])
         time.sleep(seconds)
@@ -266,7 +303,7 @@ def idle(bench: Bench) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (small, large, git, delay, rescan, idle)}
+PARTS = {part.__name__: part for part in (small, large, catalog, git, delay, rescan, idle)}
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jupyter_xz.cli.output import note
 from jupyter_xz.specs.errors import BadInput, Conflict, XzError
@@ -62,10 +61,11 @@ def _chunks(entries: list[tuple[Path, str, os.stat_result]]) -> Iterator[bytes]:
         buffer += member.tobuf()
         if member.isreg():
             for chunk in _read(path, status):
-                buffer += chunk
-                if len(buffer) >= _CHUNK:
-                    yield bytes(buffer)
+                if len(buffer) + len(chunk) >= _CHUNK:
+                    yield b"".join((buffer, chunk)) if buffer else chunk
                     buffer.clear()
+                else:
+                    buffer += chunk
             buffer += bytes(-member.size % tarfile.BLOCKSIZE)
     yield bytes(buffer) + bytes(2 * tarfile.BLOCKSIZE)
 
@@ -84,19 +84,30 @@ def _read(path: Path, status: os.stat_result) -> Iterator[bytes]:
         raise XzError(f"{path} changed during the upload, so nothing was added. Try again.")
 
 
-class _Reader(io.RawIOBase):
+class _Reader(io.BufferedIOBase):
+    """A stream as a file that only goes forward. tarfile's own copies each byte several times."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+        self._chunks = filter(None, chunks)
         self._left = memoryview(b"")
+        self._position = 0
 
-    def readable(self) -> bool:
-        return True
+    def read(self, size: int | None = 0) -> bytes:
+        parts, size = [], size or 0
+        while size and (left := self._left or memoryview(next(self._chunks, b""))):
+            parts.append(left[:size])
+            self._left, size = left[size:], size - len(parts[-1])
+        self._position += len(data := b"".join(parts))
+        return data
 
-    def readinto(self, buffer: Any) -> int:
-        self._left = self._left or memoryview(next(filter(None, self._chunks), b""))
-        count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
-        return count
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        if position < self._position:
+            raise tarfile.StreamError("it cannot be read backwards")
+        self.read(position - self._position)
+        return self._position
 
 
 def _keep_mode(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
@@ -110,7 +121,7 @@ def unpack(chunks: Iterator[bytes], destination: Path, overwrite: bool) -> int:
     destination.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination, prefix=".xz-partial-") as temporary:
         try:
-            with tarfile.open(fileobj=_Reader(chunks), mode="r|", bufsize=1 << 16) as tar:
+            with tarfile.TarFile(fileobj=_Reader(chunks), copybufsize=_CHUNK) as tar:
                 tar.extractall(temporary, filter=_keep_mode)
                 count = sum(not member.isdir() for member in tar.getmembers())
         except tarfile.TarError as error:

@@ -229,7 +229,7 @@ class Library:
             with suppress(XzError, OSError):
                 if lock := staging.lock():
                     with lock:
-                        if not _holds_writes(staging):
+                        if not _holds_writes(staging, deletions=True):
                             discard(staging.root)
 
     def store_output(self, model: str, files: Iterable[tuple[Path, str]], key: str) -> str:
@@ -254,8 +254,8 @@ def _mount(kind: str, reference: Reference, work: Kind) -> Mount:
     )
 
 
-def _holds_writes(staging: Staging) -> bool:
-    return not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes()
+def _holds_writes(staging: Staging, *, deletions: bool = False) -> bool:
+    return not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes(deletions=deletions)
 
 
 def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) -> SyncStatus:
@@ -269,10 +269,12 @@ def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) 
                 status = mirror.status()
         elif _holds_writes(staging):
             return SyncStatus(
+                pending=1,
+                pending_files=[str(staging.files)],
                 errors=[
-                    f"{staging.files} holds writes to a mount that was since sealed or removed. "
+                    f"{staging.files} holds writes to a mount that is now read-only or gone. "
                     "Copy out what you need, then delete that folder."
-                ]
+                ],
             )
         if not (plan and keep) and not (status.pending or status.errors):
             staging.discard()

@@ -3,6 +3,7 @@
 import mimetypes
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
@@ -32,11 +33,14 @@ if TYPE_CHECKING:
 
 _MODE = "xz-mode"  # st_mode in octal
 _WRITE_ID = "xz-write"
-_SMALL = 1 << 20
+_CHUNK = 256 << 10  # larger ones cost more, in fresh pages of memory
+_SMALL_PUT = 256 << 10  # obstore's time limit covers a whole body, even on a slow line
+_AT_ONCE_SECONDS = 2
 _MOST_PARTS = 10_000
 _LONGEST_KEY = 1024
 _PARTS_AT_ONCE = 8
 _part_slots = threading.BoundedSemaphore(_PARTS_AT_ONCE)  # bounds the memory of all uploads
+_range_slots = threading.BoundedSemaphore(32)  # and the connections of all large downloads
 
 
 class BucketStore:
@@ -118,11 +122,11 @@ class BucketStore:
             if self._is_plain(key):
                 result = self._s3.fast.get(self._prefix + key)
                 head = _head_of(result)
-                chunks = iter(result.stream(_SMALL))
+                chunks = iter(result.stream(_CHUNK))
             else:
                 reply = self._s3.boto.get_object(**self._at(key))
                 head = _head(reply["ETag"], reply["ContentLength"], reply["Metadata"])
-                chunks = reply["Body"].iter_chunks(_SMALL)
+                chunks = reply["Body"].iter_chunks(_CHUNK)
         return head, self._whole(chunks, head.size)
 
     def _whole(self, chunks: Iterator[bytes], size: int) -> Iterator[bytes]:
@@ -145,12 +149,12 @@ class BucketStore:
 
         def fetch_range(start: int) -> None:
             end = min(start + 4 * PART, whole.size)
-            with self._s3.errors():
+            with _range_slots, self._s3.errors():
                 result = self._s3.fast.get(self._prefix + key, options={"range": (start, end)})
-            if _head_of(result).etag != whole.etag:
-                raise Changed("It changed at the source meanwhile.")
-            for chunk in self._whole(iter(result.stream(_SMALL)), end - start):
-                start = write_at(fd, chunk, start)
+                if _head_of(result).etag != whole.etag:
+                    raise Changed("It changed at the source meanwhile.")
+                for chunk in self._whole(iter(result.stream(_CHUNK)), end - start):
+                    start = write_at(fd, chunk, start)
 
         each(fetch_range, range(0, whole.size, 4 * PART), _PARTS_AT_ONCE)
         return whole
@@ -198,7 +202,7 @@ class BucketStore:
         if not condition:
             self._check(key, expect)
         try:
-            if content.size <= _SMALL and self._is_plain(key):
+            if content.size <= _SMALL_PUT and self._is_plain(key):
                 return self._put_small(
                     key, data, metadata | {"Content-Type": media_type}, condition
                 )
@@ -228,8 +232,12 @@ class BucketStore:
             return (reply["e_tag"] or "").strip('"')
 
         # obstore does not repeat a conditional write that met a connection the store had closed.
-        with suppress(Unavailable):
+        began = time.monotonic()
+        try:
             return send()
+        except Unavailable:
+            if time.monotonic() - began > _AT_ONCE_SECONDS:
+                raise
         return send()
 
     def _put_parts(self, key: str, upload: str, content: Content, expect: str | None) -> str:

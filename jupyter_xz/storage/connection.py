@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Credential, S3Store
 
 _CONNECT_SECONDS = 5
-_READ_SECONDS = 60
+_READ_SECONDS = 30
 _KEYS = "Check the access key and the secret."
 _REMEDIES = {
     "InvalidAccessKeyId": _KEYS,
     "SignatureDoesNotMatch": _KEYS,
-    "ExpiredToken": "Give the storage new keys with `jupyter xz storage keys`.",
+    "ExpiredToken": "Give it new keys with `jupyter xz storage keys`, then restart what mounts it.",
     "AccessDenied": "Check the keys and the bucket's policy.",
     "NoSuchBucket": "The bucket does not exist.",
     "RequestTimeTooSkewed": "Set this computer's clock.",

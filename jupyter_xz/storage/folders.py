@@ -4,7 +4,9 @@ import os
 import stat
 import tarfile
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -29,6 +31,7 @@ from jupyter_xz.storage.changes import hidden_keys
 from jupyter_xz.storage.tree import Tree, ancestors
 
 MOST_FILES = 5_000_000
+_AHEAD, _SMALL = 16, 1 << 20  # so many files of up to this size are read ahead of an archive
 # What a new folder is to hold: for each key its size, and how to put it in a store.
 Items = dict[str, tuple[int, Callable[[Store, str], object]]]
 
@@ -169,34 +172,49 @@ def archive(store: Store) -> Iterator[bytes]:
     """The folder as a tar stream. What cannot be listed fails here, before the first byte."""
     listing = _usable(store)
 
+    def member(key: str) -> Iterable[bytes]:
+        chunks = _member(store, key, listing[key].modified)
+        return list(chunks) if listing[key].size <= _SMALL else chunks
+
     def chunks() -> Iterator[bytes]:
-        for key in sorted(listing):
-            member = tarfile.TarInfo(key)
-            member.mtime = int(listing[key].modified)
-            if key.endswith("/"):
-                member.type, member.mode = tarfile.DIRTYPE, 0o755
-                yield member.tobuf()
-                continue
-            head, body = store.stream(key)
-            member.mode = head.mode & 0o777
-            if head.mode == LINK_MODE and head.size < 4096:
-                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(b"".join(body))
-                yield member.tobuf()
-                continue
-            member.size = head.size
-            yield member.tobuf()
-            yield from body
-            yield bytes(-head.size % tarfile.BLOCKSIZE)
+        with ThreadPoolExecutor(_AHEAD) as pool:
+            ahead: deque[Future[Iterable[bytes]]] = deque()
+            for key in sorted(listing):
+                ahead.append(pool.submit(member, key))
+                if len(ahead) > _AHEAD:
+                    yield from ahead.popleft().result()
+            for future in ahead:
+                yield from future.result()
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     return _gathered(chunks())
 
 
+def _member(store: Store, key: str, modified: float) -> Iterator[bytes]:
+    member = tarfile.TarInfo(key)
+    member.mtime = int(modified)
+    if key.endswith("/"):
+        member.type, member.mode = tarfile.DIRTYPE, 0o755
+        yield member.tobuf()
+        return
+    head, body = store.stream(key)
+    member.mode = head.mode & 0o777
+    if head.mode == LINK_MODE and head.size < 4096:
+        member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(b"".join(body))
+        yield member.tobuf()
+        return
+    member.size = head.size
+    yield member.tobuf()
+    yield from body
+    yield bytes(-head.size % tarfile.BLOCKSIZE)
+
+
 def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    buffer = bytearray()
+    held, size = [], 0
     for chunk in chunks:
-        buffer += chunk
-        if len(buffer) >= 1 << 20:
-            yield bytes(buffer)
-            buffer.clear()
-    yield bytes(buffer)
+        held.append(chunk)
+        size += len(chunk)
+        if size >= _SMALL:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)

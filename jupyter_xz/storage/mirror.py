@@ -44,6 +44,7 @@ from jupyter_xz.storage.tree import TICK_NS, Scan, Tree, ancestors
 _FEW = 64  # more changed paths than this are found by one scan of everything
 _ROUNDS = 4  # a conflict copy, or a file that was written meanwhile, takes another round
 _OUTAGE = 8  # requests in a row that went unanswered
+_DOWNLOADS = 48  # at once. Uploads are fewer, since each holds up to a part in memory.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _RESERVE = 1 << 20  # bytes that downloads leave free, for the record
 
@@ -77,7 +78,7 @@ class Mirror:
         self._problems: dict[str, str] = {}  # of the whole mount, by what was tried
         self._unanswered = 0
         self._cancelled = False
-        self.steps = 0  # grows with every transfer
+        self._answered = False
         self.on_folder: Callable[[str], None] | None = None
         self.progress: Callable[[str], None] = lambda text: None
 
@@ -85,6 +86,16 @@ class Mirror:
     def filled(self) -> bool:
         """Whether the first download has ever finished."""
         return self._record.get("filled") is not None
+
+    @property
+    def size(self) -> int:
+        """In files."""
+        return len(self._record.files)
+
+    @property
+    def unreachable(self) -> bool:
+        """Whether the last sync met only silence."""
+        return self._unanswered > 0 and not self._answered
 
     @property
     def unfinished(self) -> bool:
@@ -104,7 +115,7 @@ class Mirror:
         A `thorough` pass waits for large uploads, and not for deletions to settle.
         """
         with self._lock:
-            self._unanswered = 0
+            self._unanswered, self._answered = 0, False
             if thorough:
                 wait(self._flying.values())
                 time.sleep(TICK_NS / 1e9)
@@ -164,7 +175,7 @@ class Mirror:
         else:
             self._pending = {*changes.push, *changes.delete, *flying}
             self._send(changes, scan, scope is None, thorough, logs)
-        self._fetch(changes.pull, listing)
+        self._fetch(changes.pull, scan, listing)
         self._tidy_up(flying)
 
     def _scope(self, paths: Iterable[str]) -> set[str] | None:
@@ -217,7 +228,6 @@ class Mirror:
         """Do one step. Its failure is noted, and holds up no other path."""
         if self._halted:
             return
-        self.steps += 1
         try:
             step(path)
         except Busy:
@@ -226,11 +236,11 @@ class Mirror:
             self._failed[path] = explain(error)
             self._unanswered += isinstance(error, Unavailable)
         else:
-            self._unanswered = 0
+            self._unanswered, self._answered = 0, True
             self._pending.discard(path)
 
-    def _all(self, step: Callable[[str], None], paths: Iterable[str]) -> None:
-        each(lambda path: self._attempt(step, path), paths)
+    def _all(self, step: Callable[[str], None], paths: Iterable[str], workers: int = 16) -> None:
+        each(lambda path: self._attempt(step, path), paths, workers)
 
     def _drop(self, paths: list[str], listing: Collection[str]) -> None:
         if not paths:
@@ -324,7 +334,7 @@ class Mirror:
             if not any(p != marker and p.startswith(marker) for p in self._pending if p in bases):
                 self._attempt(self._transfers.delete, marker)
 
-    def _fetch(self, paths: list[str], listing: dict[str, Listed] | None) -> None:
+    def _fetch(self, paths: list[str], scan: Scan, listing: dict[str, Listed] | None) -> None:
         if listing is None:
             return
         bases = self._record.files
@@ -350,7 +360,7 @@ class Mirror:
                     f"{format_size(done[1])} of {format_size(size)}"
                 )
             try:
-                self._transfers.pull(path, listing[path])
+                self._transfers.pull(path, listing[path], absent=path not in scan.entries)
             except (XzError, OSError) as error:
                 if (
                     isinstance(error, Unavailable | Changed)
@@ -363,7 +373,7 @@ class Mirror:
 
         self._problems.pop("fetch", None)
         for wave in waves(paths):
-            self._all(pull, wave)
+            self._all(pull, wave, _DOWNLOADS)
         if missed or (self._halted and done[0] < len(paths)):
             self._problems["fetch"] = f"{len(paths) - done[0]:,} file(s) are not downloaded yet."
         else:

@@ -53,8 +53,8 @@ class Staging:
         for path in self.scratch.iterdir():
             remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
-    def holds_writes(self) -> bool:
-        """Whether any file is here that was never uploaded. The caller holds the lock."""
+    def holds_writes(self, *, deletions: bool = False) -> bool:
+        """Whether any change made here never reached the source. The caller holds the lock."""
         if not self.files.is_dir():
             return False
         with (
@@ -62,7 +62,8 @@ class Staging:
             closing(Tree(self.files, self.scratch)) as tree,
         ):
             scan = tree.scan()
-            return bool(scan.unknown or compare(scan, record.files, None).push)
+            changes = compare(scan, record.files, None)
+            return bool(scan.unknown or changes.push or (deletions and changes.delete))
 
     def lock(self, name: str = "sync") -> BinaryIO | None:
         """Only the holder of `sync` may sync. It also holds `ready` once the files are there."""

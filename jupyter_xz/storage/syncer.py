@@ -16,8 +16,9 @@ from jupyter_xz.storage.staging import Staging
 from jupyter_xz.storage.watch import Watcher
 
 FETCH_SECONDS = 15.0
-_IDLE_SHARE = 0.005  # of a core; a large mount asks its source less often, to stay below it
-_UNWATCHED_SHARE = 0.05
+# In files a second. A large mount asks its source less often, so that idling costs the same.
+_FETCH_RATE = 200
+_SCAN_RATE = 5000  # where there are no file events
 _LONGEST_RETRY_SECONDS = 8
 _HANDOVER_SECONDS = 3
 _FIRST_TRIES = (0, 1, 3)  # seconds before each try of the first download
@@ -39,7 +40,6 @@ class Syncer:
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="sync", daemon=True)
         self._failure: str | None = None
-        self._cost = 0.0  # CPU seconds of the last full pass with nothing to transfer
 
     def _lead(self) -> Mirror | None:
         if self._mirror is None and (lock := self._staging.lock()):
@@ -99,29 +99,23 @@ class Syncer:
                 self._locks.append(ready)
             else:
                 time.sleep(0.01)  # a node that stands by is testing it
-        started = time.monotonic()
         mirror.sync(fetch=False, thorough=False, logs=False)
-        self._cost, retry = 3 * (time.monotonic() - started), 0.5
-        fetched_at = time.monotonic()
+        fetched_at, retry = time.monotonic(), 0.5
         while True:
-            fetch_at = fetched_at + max(FETCH_SECONDS, min(self._cost / _IDLE_SHARE, 600))
+            fetch_at = fetched_at + max(FETCH_SECONDS, mirror.size / _FETCH_RATE)
             seconds = fetch_at - time.monotonic()
             retry = min(2 * retry, _LONGEST_RETRY_SECONDS) if mirror.unfinished else 0.25
             if mirror.unfinished:
                 seconds = min(seconds, retry)
             if not self._watcher.complete:
-                seconds = min(seconds, max(1, self._cost / _UNWATCHED_SHARE))
+                seconds = min(seconds, max(1, mirror.size / _SCAN_RATE))
             hints = self._watcher.wait(seconds)
             if self._ending.is_set():
                 return
             if hints != set():
                 retry = 0.25
             if time.monotonic() >= fetch_at:
-                started = time.process_time()
-                transferred = mirror.steps
                 mirror.sync(thorough=False)
-                if mirror.steps == transferred:
-                    self._cost = time.process_time() - started
                 fetched_at = time.monotonic()
             else:
                 paths = hints if self._watcher.complete else None
@@ -183,7 +177,7 @@ def flush(mirror: Mirror) -> None:
     while True:
         mirror.sync(fetch=False)
         pending = mirror.status().pending
-        if not pending or (left is not None and pending >= left):
+        if not pending or mirror.unreachable or (left is not None and pending >= left):
             return
         left = pending
         time.sleep(0.3)

@@ -108,14 +108,15 @@ class Transfers:
                 with suppress(XzError):
                     self._bucket.delete(f"{folder}/")
 
-    def pull(self, path: str, listed: Listed) -> None:
+    def pull(self, path: str, listed: Listed, *, absent: bool = False) -> None:
+        """`absent` saves a look. A file that has come since is still kept, as a conflict copy."""
         if path.endswith("/"):
             self._make_room(path)
             self._tree.make_folder(path)
             self._record.set(path, Base(FOLDER, listed.etag, listed.modified))
             return
         base = self._record.files.get(path)
-        found = self._tree.stamp(path)
+        found = None if absent and not base else self._tree.stamp(path)
         if base and found == base.stamp:
             head = self._store.head(path) if listed.etag == base.etag else None
             if head and (head.etag, head.mode) == (base.etag, base.stamp[0]):
@@ -153,7 +154,7 @@ class Transfers:
 
         with self._tree.draft(fill) as (draft, made):
             try:
-                self._tree.create(draft, path)
+                placed = self._tree.create(draft, path)
             except OSError as error:
                 if error.errno not in (errno.EEXIST, errno.ENOTDIR, errno.ELOOP):
                     raise
@@ -166,7 +167,7 @@ class Transfers:
                     unchanged = base and self._is_unchanged(path, found, base)
                     aside = self._tree.swap(draft, path)
                     self._discard(aside, path, found if unchanged else None)
-        placed = self._tree.stamp(path)
+                placed = self._tree.stamp(path)
         stamp = placed if placed and same_file(placed, made) else made
         self._record.set(path, Base(stamp, head.etag, listed.modified))
 

@@ -21,7 +21,7 @@ Stamp = tuple[int, int, int, int, int]
 FOLDER: Stamp = (FOLDER_MODE, 0, 0, 0, 0)
 TICK_NS = 20_000_000  # two writes this close together may get the same time
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_NOREPLACE, _RENAME_EXCHANGE = -100, 1, 2
 _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 _drafts = itertools.count(secrets.randbits(60))
 
@@ -32,6 +32,12 @@ def stamp_of(status: os.stat_result) -> Stamp:
         return FOLDER
     mode = LINK_MODE if stat.S_ISLNK(mode) else mode & ~0o7000
     return mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _rename(source: str, folder: int, name: str, how: int) -> bool:
+    """Whether a kind of rename worked that only Linux's local file systems have."""
+    names = _AT_FDCWD, os.fsencode(source), folder, os.fsencode(name)
+    return _renameat2 is not None and _renameat2(*names, how) == 0
 
 
 def same_file(one: Stamp, other: Stamp) -> bool:
@@ -188,19 +194,24 @@ class Tree:
             with suppress(FileNotFoundError):
                 os.unlink(name)
 
-    def create(self, source: str, path: str) -> None:
-        """Move the outside file `source` to `path`, or raise FileExistsError."""
+    def create(self, source: str, path: str) -> Stamp | None:
+        """Move the outside file `source` to `path` and give its stamp, or raise FileExistsError."""
         with self.parent(path, create=True) as (fd, name):
+            if not _rename(source, fd, name, _RENAME_NOREPLACE):
+                try:
+                    os.link(source, name, dst_dir_fd=fd, follow_symlinks=False)
+                except OSError as error:
+                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                        raise
+                    if self.stamp(path):  # a file system without hard links
+                        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+                    os.rename(source, name, dst_dir_fd=fd)
+                else:
+                    os.unlink(source)
             try:
-                os.link(source, name, dst_dir_fd=fd, follow_symlinks=False)
-            except OSError as error:
-                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-                    raise
-                if self.stamp(path):  # a file system without hard links
-                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
-                os.rename(source, name, dst_dir_fd=fd)
-            else:
-                os.unlink(source)
+                return stamp_of(os.lstat(name, dir_fd=fd))
+            except FileNotFoundError:
+                return None
 
     def take(self, path: str) -> str:
         """Move `path` out of the tree, and give its name there."""
@@ -214,8 +225,7 @@ class Tree:
         aside = self.scratch_name()
         os.rename(source, aside)
         with self.parent(path) as (fd, name):
-            names = _AT_FDCWD, os.fsencode(aside), fd, os.fsencode(name)
-            if _renameat2 and _renameat2(*names, _RENAME_EXCHANGE) == 0:
+            if _rename(aside, fd, name, _RENAME_EXCHANGE):
                 return aside
         # NFS and macOS cannot exchange, so there the name is missing for an instant.
         os.rename(aside, source)

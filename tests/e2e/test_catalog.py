@@ -72,11 +72,8 @@ def test_a_folder_is_added_browsed_got_cloned_and_deleted(hub, buckets, data, tm
     assert "no folder" in failure(hub, "dataset", "files", name, "missing")
     out = tmp_path / "out"
     assert get(hub, "dataset", name, out) == files
-    assert (
-        os.access(out / "run.sh", os.X_OK)
-        and (out / "link").is_symlink()
-        and (out / "nothing").is_dir()
-    )
+    assert os.access(out / "run.sh", os.X_OK)
+    assert (out / "link").is_symlink() and (out / "nothing").is_dir()
 
     (part,) = hub.json("dataset", "clone", name, f"{name}-train", "--path", "train")["versions"]
     (whole,) = hub.json("dataset", "clone", name, f"{name}-2", "--storage", storage)["versions"]

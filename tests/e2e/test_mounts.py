@@ -176,9 +176,8 @@ def test_five_of_each_kind_in_a_machine_and_a_task(hub, server, tmp_path):
     (tmp_path / "code").mkdir()
     words = ["train", "--submit", "--wait", "--name", "many", *options, "--shell", script("task")]
     hub.xz(*words, cwd=tmp_path / "code")
-    assert (
-        set(hub.xz("task", "logs", "many", "--json").stdout.replace('"', " ").split()) >= read_only
-    )
+    lines = {line["text"] for line in hub.json("task", "logs", "many")}
+    assert lines == {f"{name} refused" for name in read_only}
     assert reached("task") == names - read_only
 
 

@@ -1,12 +1,15 @@
 """Machines and tasks whose store is slow, down or refusing, and agents that are killed."""
 
 import json
+import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import s3, wait_for
+from tests.support import require, s3, wait_for
+from tests.support.hub import new_hub
 from tests.support.mirrors import add_storage, contents, in_machine, start_machine, write
 from tests.support.s3 import SECRET_KEY, refusal
 
@@ -143,6 +146,20 @@ def test_a_task_succeeds_only_once_its_writes_and_its_output_are_stored(
     hub.xz("storage", "default", "embedded")
 
 
+def test_unsynced_writes_to_a_version_that_is_then_sealed_are_kept(hub, bucket, proxy, tmp_path):
+    add_storage(hub, "late", bucket, proxy)
+    hub.xz("code", "add", "late", "--storage", "late")
+    proxy.rule = lambda request: request.method == "PUT" and refusal(403, "AccessDenied")
+    submit(hub, tmp_path, "late", "--code", "late", "--shell", "echo 1 > /work/mount/code/late/a")
+    wait_for(lambda: "have not reached" in hub.task("late")["reason"])
+    hub.xz("code", "seal", "late")
+    wait_for(lambda: "now read-only" in hub.task("late")["reason"])
+    proxy.rule = None
+    assert "--force" in hub.xz("task", "delete", "late", "--yes", check=False).stderr
+    (kept,) = hub.task("late")["sync"]["pending_files"]
+    assert contents(Path(kept)) == {"a": b"1\n"} and bucket.read() == {}
+
+
 def test_an_output_over_its_model_s_limit_fails_the_task_and_is_kept(hub, tmp_path):
     hub.xz("model", "add", "tiny", "--size-limit", "1B")
     submit(hub, tmp_path, "big", "--output", "tiny", "--shell", "echo weights > /work/output/w")
@@ -159,6 +176,32 @@ def test_a_directory_that_is_not_there_fails_the_start_and_is_not_made(hub, tmp_
     disk.rename(tmp_path / "unmounted")
     assert "is missing" in hub.xz("machine", "start", "diskless", check=False).stderr
     assert not disk.exists()
+
+
+def test_a_machine_starts_on_a_full_disk_and_files_can_be_deleted(bucket, tmp_path):
+    for key in ("kept", "junk"):
+        bucket.write(key, bytes(100_000))
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", "echo in; exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        require(holder.stdout.readline(), "namespace", "Allow unprivileged user namespaces.")
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        with new_hub(tmp_path, prefix=enter) as hub:
+            add_storage(hub, "full", bucket)
+            hub.xz("machine", "create", "full", "--storage", "full")
+            (state,) = hub.home.glob("machines/*")
+            (disk := state / "mounts").mkdir()
+            subprocess.run([*enter, "mount", "-t", "tmpfs", "-o", "size=4m", "x", disk], check=True)
+            hub.xz("machine", "start", "full")
+            hub.xz("machine", "stop", "full")
+            (copy,) = Path(f"/proc/{hub.file.pid}/root{disk}").iterdir()
+            with pytest.raises(OSError, match="No space"):
+                (copy / "filler").write_bytes(bytes(8 << 20))
+            bucket.write("kept", b"K" * 500_000)
+
+            hub.xz("machine", "start", "full")
+            in_machine(hub, "full", "rm /work/mount/storage/full/junk")
+            assert "disk space" in hub.xz("machine", "sync", "full", check=False).stderr
+            assert bucket.read() == {"kept": b"K" * 500_000}
 
 
 def test_no_secret_shows_when_a_start_or_a_sync_fails(hub, bucket, proxy, tmp_path):

@@ -2,15 +2,19 @@
 
 import os
 import shutil
+import sqlite3
 import stat
 import subprocess
+from contextlib import closing
 
 import pytest
 
+from jupyter_xz.specs.errors import XzError
 from jupyter_xz.specs.storages import Location
 from jupyter_xz.storage.base import PART
 from jupyter_xz.storage.deletions import MASS
-from tests.support.mirrors import contents, write
+from jupyter_xz.storage.staging import Staging
+from tests.support.mirrors import Side, contents, write
 from tests.support.s3 import on_both_servers, refusal
 
 
@@ -341,3 +345,26 @@ def test_a_manifest_is_uploaded_last_and_deleted_first(side, bucket, proxy):
     deleted = [path for method, path in writes(proxy) if method == "DELETE"]
     assert deleted[0] == "step-1/manifest.json"
     assert bucket.read() == checkpoint("step-2")
+
+
+@pytest.mark.parametrize(
+    ("change", "writes", "changes"),
+    [("true", False, False), ("rm a", False, True), ("echo 2 > a", True, True)],
+)
+def test_a_copy_knows_whether_it_may_be_thrown_away(bucket, tmp_path, change, writes, changes):
+    bucket.write("a", b"1")
+    one = Side(bucket.location(), tmp_path, "one")
+    one.settle()
+    one.mirror.close()
+    subprocess.run(change, shell=True, cwd=one.files, check=True)
+    staging = Staging(tmp_path)
+    assert (staging.holds_writes(), staging.holds_writes(deletions=True)) == (writes, changes)
+
+
+def test_a_record_from_a_newer_release_is_refused_and_left_alone(bucket, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "record.db")) as record:
+        record.execute("PRAGMA user_version = 2")
+    write(tmp_path / "files", {"a": b"1"})
+    with pytest.raises(XzError, match="upgrade"):
+        Side(bucket.location(), tmp_path, "one")
+    assert contents(tmp_path / "files") == {"a": b"1"}

@@ -1,7 +1,9 @@
 """The sync that runs by itself."""
 
+import os
 import shutil
-import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -9,10 +11,10 @@ from jupyter_xz.specs.errors import Unavailable
 from jupyter_xz.storage import syncer as syncer_module
 from jupyter_xz.storage.base import each
 from jupyter_xz.storage.probe import probe
-from jupyter_xz.storage.syncer import Syncer
+from jupyter_xz.storage.syncer import Syncer, flush
 from tests.support import wait_for
-from tests.support.mirrors import contents, mount_plan, write
-from tests.support.s3 import refusal
+from tests.support.mirrors import Side, contents, mount_plan, write
+from tests.support.s3 import refusal, slowly
 
 
 @pytest.fixture
@@ -54,7 +56,6 @@ def test_writes_renames_modes_and_deletions_go_back_by_themselves(start, bucket,
 
 def test_changes_at_the_source_arrive_on_the_timer(start, bucket, files, monkeypatch):
     monkeypatch.setattr(syncer_module, "FETCH_SECONDS", 0.2)
-    monkeypatch.setattr(syncer_module, "_IDLE_SHARE", 1)
     start()
     bucket.write("d/new", b"1")
     wait_for(lambda: contents(files) == {"d/new": b"1"})
@@ -79,13 +80,41 @@ def test_files_unpacked_while_the_watcher_is_paused_all_arrive(start, bucket, fi
     assert bucket.objects().keys() == names.keys()
 
 
+def test_a_write_after_the_kernel_s_event_queue_overflowed_arrives(start, bucket, files):
+    for name in "ab":
+        bucket.write(name, b"")
+    syncer = start()
+    with syncer._mirror._lock:
+        for number in range(2 * int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
+            os.utime(files / "ab"[number % 2])
+        write(files, {"unannounced": b"1"})
+    wait_for(lambda: bucket.get("unannounced"))
+
+
 def test_closing_flushes_through_a_slow_store(start, bucket, proxy, files):
     syncer = start()
-    proxy.rule = lambda request: threading.Event().wait(0.3)
+    proxy.rule = slowly("PUT", 0.3)
     write(files, {f"f{number}": b"1" for number in range(20)})
     syncer.close()
     assert len(bucket.read()) == 20
     assert syncer.status().pending == 0
+
+
+def test_closing_waits_for_a_silent_store_only_once(bucket, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr("jupyter_xz.storage.bucket._AT_ONCE_SECONDS", 0.1)
+    one = Side(probe(bucket.location(endpoint=proxy.endpoint)), tmp_path, "one")
+    one.write({"a": b"1"})
+
+    def never_answer(request):
+        request.lose_reply = True
+        time.sleep(0.2)
+
+    proxy.rule = never_answer
+    proxy.requests.clear()
+    flush(one.mirror)
+    assert one.mirror.status().pending_files == ["/work/mount/code/c/a"]
+    assert 1 <= len(proxy.requests) <= 3  # one try, with the client's own two repeats
+    one.mirror.close()
 
 
 def test_writes_during_an_outage_upload_when_it_ends(start, bucket, proxy, files):
@@ -120,7 +149,7 @@ def test_nodes_share_one_download_and_a_survivor_takes_over(start, bucket, proxy
         nodes.append(start())
         seen.append(contents(files))
 
-    proxy.rule = lambda request: threading.Event().wait(0.3)
+    proxy.rule = slowly("GET", 0.3)
     each(node, range(3))
     assert seen == [{"data": b"1"}] * 3
     assert proxy.requests.count(("GET", f"/{bucket.name}/data")) == 1
