@@ -74,8 +74,9 @@ def follow(api: Connection, current: Row, shown: Row | None = None) -> Row:
                 bar.update(line, completed=current["done_bytes"])
                 time.sleep(0.08)
                 current = api.call("GET", path)
-                if not shown and current["machine"] and (shown := current["contents"]):
-                    bar.console.out(describe(shown), highlight=False)
+                if not shown and current["machine"] and current["contents"]:
+                    shown = current["contents"]
+                    bar.console.out(describe(current["contents"]), highlight=False)
     except KeyboardInterrupt:
         left = api.call("POST", f"{path}/cancel")
         kept = (
