@@ -51,4 +51,4 @@ class Activity:
 
 
 def _trains(process: psutil.Process) -> bool:
-    return "TORCHELASTIC_RUN_ID" in process.environ()
+    return not process.environ().keys().isdisjoint({"LOCAL_RANK", "XZ_ATTEMPT"})

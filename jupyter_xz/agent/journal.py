@@ -27,6 +27,8 @@ class Journal:
         entry = {
             k: self._mask(v) if k in ("text", "message") else v for k, v in vars(record).items()
         }
+        if isinstance(record, Metrics):
+            entry["values"] = {self._mask(name): value for name, value in record.values.items()}
         line = json.dumps(entry).encode() + b"\n"
         with self._lock:
             try:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from jupyter_xz.agent.activity import Activity
 from jupyter_xz.agent.api import Takeover
 from jupyter_xz.agent.commands import execute
@@ -15,7 +17,7 @@ from jupyter_xz.agent.ide import Ide
 from jupyter_xz.agent.node import Node
 from jupyter_xz.specs.errors import XzError
 from jupyter_xz.specs.machines import MachineSpec
-from jupyter_xz.specs.nodes import NodePlan
+from jupyter_xz.specs.nodes import STOP_VARIABLE, NodePlan
 from jupyter_xz.specs.units import parse_duration
 
 IDE_START_SECONDS = 300
@@ -26,11 +28,13 @@ class MachineNode(Node):
         super().__init__(plan)
         self._spec = spec
         self._cache = str(Path(plan.work, "cache"))
+        self._stop_file = Path(plan.sockets, "stopping")
         self._activity = Activity(self.own_processes)
         self._measure_now = threading.Event()
 
     def work(self, environment: Environment) -> None:
         environment.variables["XZ_MACHINE"] = self.plan.name
+        environment.variables[STOP_VARIABLE] = str(self._stop_file)
         self.routes["exec"] = lambda body: self._exec(body, environment)
         threading.Thread(target=self._measure_cache, daemon=True).start()
         while not self.stopping.is_set():  # an IDE that ran and was killed is started again
@@ -38,6 +42,8 @@ class MachineNode(Node):
             try:
                 self._await(ide)
                 self._watch(ide)
+                if self.stopping.is_set():
+                    self._let_training_save()
             finally:
                 ide.close()
         self.state.cache_bytes = disk_usage(self._cache, seconds=2) or self.state.cache_bytes
@@ -63,6 +69,16 @@ class MachineNode(Node):
                 if self._activity.idle_seconds(ide) > limit:
                     self.state.reason = f"Stopped after {self._spec.idle_stop} with no activity"
                     self.stop()
+
+    def _let_training_save(self) -> None:
+        """Runs in place stop when they see the file. Their kernels must live until they have."""
+        self.state.phase = "stopping"
+        self._stop_file.touch()
+        graces = {}
+        for process in self.own_processes():
+            with suppress(psutil.Error, KeyError, ValueError):
+                graces[process] = float(process.environ()["XZ_GRACE"])
+        psutil.wait_procs(graces, timeout=max(graces.values(), default=0) + 2)
 
     def _exec(self, body: dict[str, Any], environment: Environment) -> Takeover:
         def use(connection: Any) -> None:

@@ -91,9 +91,10 @@ class Node(ABC):
         self.stopping.set()
 
     def mask(self, text: str) -> str:
+        """Without secrets, and without the undecodable bytes of a file name, which JSON refuses."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return text
+        return text.encode(errors="backslashreplace").decode()
 
     def own_processes(self) -> list[psutil.Process]:
         """All that the node started, even those that detached, less the agent and its helpers."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from jupyter_xz.cli.asset_archives import pack, unpack
+from jupyter_xz.cli.asset_archives import pack
 from jupyter_xz.cli.assets import (
     common_commands,
     description_options,
@@ -19,6 +19,7 @@ from jupyter_xz.cli.assets import (
 from jupyter_xz.cli.options import options
 from jupyter_xz.cli.output import Row, json_option, report
 from jupyter_xz.client.connection import connect, segment
+from jupyter_xz.snapshots.download import download
 from jupyter_xz.specs.assets import AssetSpec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.units import format_size
@@ -92,7 +93,7 @@ def asset_group(kind: str, summary: str) -> click.Group:
         route, version = locate(kind, reference)
         params = {"version": version, "path": path}
         with connect().stream("GET", f"{route}/archive", params=params) as chunks:
-            count = unpack(chunks, destination, overwrite)
+            count = download(chunks, destination, overwrite)
         report({"path": str(destination.absolute()), "files": count}, as_json)
 
     @group.command()

@@ -16,7 +16,7 @@ from jupyter_xz.cli.options import (
     resource_options,
     spec_fields,
 )
-from jupyter_xz.cli.output import json_option, report
+from jupyter_xz.cli.output import json_option, note, report
 from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.runs import Program
@@ -94,12 +94,13 @@ def parse(argv: Sequence[str], program: Program | None = None) -> TrainRequest:
 def build_request(params: dict[str, Any], program: Program | None = None) -> TrainRequest:
     given = dict(params)
     switches = {name: given.pop(name) for name in ("wait", "dry_run", "as_json", "submit")}
-    folder = given.pop("folder") or Path()
-    if not (workdir := folder.expanduser().resolve()).is_dir():
-        raise BadInput(f"The working folder {folder} does not exist.")
+    folder = given.pop("folder")
     program = _program(list(given.pop("words")), given.pop("module"), given.pop("shell"), program)
     custom = resource_fields(given.pop("cpu"), given.pop("memory"), given.pop("accelerators"))
     fields = spec_fields(given, TaskSpec)
+    in_file = Path(fields.pop("workdir", "."))
+    if not (workdir := (folder or in_file).expanduser().resolve()).is_dir():
+        raise BadInput(f"The working folder {folder or in_file} does not exist.")
     if program is None and "target" not in fields.get("program", {}):
         raise BadInput("Name a script, or give -m MODULE or --shell COMMAND.")
     fields["program"] = program or Program(**fields["program"])
@@ -158,6 +159,8 @@ def submit(request: TrainRequest, extra_files: dict[str, Path] | None = None) ->
     checked = api.call("POST", "tasks", json=body, params={"dry_run": True})  # before any upload
     if request.dry_run:
         return dict(checked)
+    for warning in checked["warnings"]:
+        note(f"Warning: {warning}")
     body["snapshot"] = api.call("POST", "snapshots", content=pack(files))["id"]
     if earlier:
         upload = pack(all_files(earlier))

@@ -1,14 +1,13 @@
 """A handle on one task."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jupyter_xz.client.connection import Connection, segment
-from jupyter_xz.snapshots.archive import unpack
-from jupyter_xz.specs.errors import BadInput, TrainingError, XzError
+from jupyter_xz.snapshots.download import download
+from jupyter_xz.specs.errors import TrainingError, XzError
 from jupyter_xz.specs.tasks import FINISHED
 
 POLL_SECONDS = 0.2
@@ -55,18 +54,11 @@ class Task:
     def events(self) -> list[dict[str, Any]]:
         return list(self._api.call("GET", f"{self._path}/events"))
 
-    def output(self, destination: str | Path) -> Path:
-        """Copy its output into a folder."""
-        folder = Path(destination)
-        if folder.exists() and not folder.is_dir():
-            raise BadInput(f"{folder} is a file. Name a folder.")
+    def output(self, destination: str | Path, *, overwrite: bool = False) -> Path:
+        """Copy its output into a folder. A file there that differs is an error, or is replaced."""
         with self._api.stream("GET", f"{self._path}/output") as chunks:
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=folder) as tar:  # a cut-off download changes nothing
-                tar.writelines(chunks)
-                tar.seek(0)
-                unpack(tar, folder)
-        return folder
+            download(chunks, Path(destination), overwrite)
+        return Path(destination)
 
     def _read_logs(self, cursor: str | None, **only: int | None) -> dict[str, Any]:
         return dict(self._api.call("GET", f"{self._path}/logs", params={"cursor": cursor, **only}))

@@ -13,6 +13,7 @@ from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.records import Record
 from jupyter_xz.specs.compute import GPU, LOCAL, Flavor, Group, Queue, QueueSpec, Resources
 from jupyter_xz.specs.errors import BadInput, Conflict, NotFound
+from jupyter_xz.specs.tasks import TaskSpec, node_range
 from jupyter_xz.specs.work import WorkSpec
 
 
@@ -93,12 +94,14 @@ class Compute:
         self._delete("queue", name, users)
 
     def resources(self, spec: WorkSpec) -> Resources:
-        if custom := getattr(spec, "resources", None):
-            return Resources(**asdict(custom))
-        if not spec.flavor:
-            return Resources()
-        flavor = self.flavor(spec.flavor)
-        return Resources(cpu=flavor.cpu, memory=flavor.memory, accelerators=flavor.accelerators)
+        """A task's own values, over those of its flavor."""
+        own = getattr(spec, "resources", None) or Resources()
+        flavor = self.flavor(spec.flavor) if spec.flavor else Resources()
+        return Resources(
+            cpu=own.cpu or flavor.cpu,
+            memory=own.memory or flavor.memory,
+            accelerators=own.accelerators or flavor.accelerators,
+        )
 
     def check(self, spec: WorkSpec, nodes: int) -> None:
         """Fill in the queue and its flavor, and refuse what could never get room."""
@@ -140,11 +143,20 @@ class Compute:
             return Room([], f"Waiting for {fewest * each} GPU(s): {use}")
         return Room([free[index * each : (index + 1) * each] for index in range(count)])
 
+    def shortage(self, task: Record[TaskSpec]) -> str | None:
+        """Say so if an even split of the GPUs leaves each node with none."""
+        nodes = node_range(task.spec.nodes)[1]
+        if 0 < len(self.gpus) < nodes and self._gpus_each(task) is None:
+            return (
+                f"This computer has {len(self.gpus)} GPU(s), too few for {nodes} nodes to have "
+                "their own, so they get none. Ask for fewer nodes."
+            )
+        return None
+
     def _gpus_each(self, record: Record[Any]) -> int | None:
-        """None for work with no flavor, which reserves nothing."""
-        if not (record.spec.flavor or getattr(record.spec, "resources", None)):
-            return None
-        return self.resources(record.spec).accelerators.get(GPU, 0)
+        """None for work that names no flavor and no accelerator, which reserves nothing."""
+        accelerators = self.resources(record.spec).accelerators
+        return accelerators.get(GPU, 0) if record.spec.flavor or accelerators else None
 
     def _free_gpus(self, work: list[Record[Any]]) -> list[str]:
         taken = {gpu for record in work for node in record.status.nodes for gpu in node.gpus or ()}

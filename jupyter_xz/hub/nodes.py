@@ -158,6 +158,7 @@ class Nodes:
     def remove_all(self, record: Record[Any]) -> None:
         for node in list(record.status.nodes):
             self.remove(record, node)
+        _rescue(record.folder / "work", record.folder / "cache")
         for name in ("work", "scratch"):
             self._hub.discard(record.folder / name)
 
@@ -205,6 +206,15 @@ class Nodes:
                 f"Its folders are under $XZ_WORK instead, here {work}."
             )
         record.status.notices = list(dict.fromkeys(record.status.notices + notices))
+
+
+def _rescue(stand_in: Path, cache: Path) -> None:
+    """The stand-in for `/work` is read-only, which does not hold root back."""
+    if stand_in.exists():
+        stand_in.chmod(0o755)
+        for path in [path for path in stand_in.iterdir() if not path.is_symlink()]:
+            taken = os.path.lexists(cache / path.name)
+            path.rename(cache / f"{new_id()[:6]}-{path.name}" if taken else cache / path.name)
 
 
 def _deadline(node: Node) -> float:

@@ -55,13 +55,17 @@ def record_baseline(folder: Path, spec: TaskSpec) -> None:
 
 
 def output_files(record: Record[TaskSpec]) -> dict[str, Path]:
-    """`/work/output`, and under `workdir/` what the task made or changed in its working folder."""
+    """`/work/output`, with what the task wrote in its working folder and elsewhere in its cache."""
     baseline = json.loads((record.folder / _BASELINE).read_bytes())["files"]
     written = {
         f"workdir/{name}": path
         for name, path in _working_files(record.folder, record.spec).items()
         if "__pycache__" not in name.split("/") and baseline.get(name) != _stamp(path)
     }
+    cache = record.folder / "cache"
+    for name, path in all_files(cache).items():
+        if not path.is_relative_to(cache / record.spec.workdir):
+            written[f"cache/{name}"] = path
     return written | all_files(record.folder / "output")
 
 

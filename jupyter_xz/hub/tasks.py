@@ -153,6 +153,8 @@ class Tasks(Workloads[TaskSpec]):
         steps = [progress for progress in gang.history if progress.step is not None]
         nodes = status.nodes if record.active else status.last_nodes
         reported = [warning for node in status.nodes for warning in node.last.warnings]
+        if state in ACTIVE and (shortage := self.hub.compute.shortage(record)):
+            reported.append(shortage)
         return Task(
             name=record.name,
             state=state,

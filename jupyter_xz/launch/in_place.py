@@ -19,6 +19,7 @@ from jupyter_xz.launch.templates import share_template
 from jupyter_xz.launch.terminal import Terminal
 from jupyter_xz.specs.base import iso
 from jupyter_xz.specs.errors import BadInput, NotFound
+from jupyter_xz.specs.nodes import STOP_VARIABLE
 from jupyter_xz.specs.recovery import goodput, made_progress
 from jupyter_xz.specs.runs import Event, Outcome, Progress, Record, RunSpec
 from jupyter_xz.specs.tasks import TaskSpec
@@ -149,6 +150,8 @@ class InPlace:
             while (outcome := run.wait(_UPDATE_INTERVAL)) is None:
                 progress = run.progress
                 self._expired = time.time() - self._created_at >= limit
+                if not self._stop_requests and os.path.exists(os.environ.get(STOP_VARIABLE, "")):
+                    self.stop()
                 if self._stop_requests > 1:
                     run.kill()
                 elif self._stop_requests or self._expired:

@@ -130,6 +130,8 @@ def _in_sandbox(root: str, binds: list[Bind]) -> list[str]:
 
 def _link(work: Path, binds: list[Bind]) -> None:
     """Stand in for the binds under `/work` with symbolic links."""
+    work.mkdir(exist_ok=True)
+    work.chmod(0o755)
     for bind in sorted(binds, key=lambda bind: len(Path(bind.target).parts)):
         target = Path(bind.target)
         if target.is_relative_to(WORK):
@@ -137,3 +139,4 @@ def _link(work: Path, binds: list[Bind]) -> None:
             link.parent.mkdir(parents=True, exist_ok=True)
             if not link.is_symlink():
                 link.symlink_to(bind.source)
+    work.chmod(0o555)

@@ -38,7 +38,7 @@ def snapshot_files(root: Path, extra: dict[str, Path]) -> dict[str, Path]:
     """What a hand-off carries, by relative name. `extra` goes in whatever the ignore files say."""
     files: dict[str, Path] = {}
     for path in code_files(root):
-        files[path.relative_to(root).as_posix()] = path
+        files[path.relative_to(root).as_posix()] = _carried(path, root)
         if len(files) > MAX_FILES:
             raise TooLarge(
                 f"The working folder {root} holds over {MAX_FILES:,} files. "
@@ -55,6 +55,24 @@ def snapshot_files(root: Path, extra: dict[str, Path]) -> dict[str, Path]:
             + ". List them in .xzignore, or mount them as a dataset."
         )
     return files
+
+
+def _carried(path: Path, root: Path) -> Path:
+    """A relative link out of the folder would dangle in a task, unless it leads to a mount."""
+    if not path.is_symlink() or path.readlink().is_absolute() or not path.exists():
+        return path
+    target, work = (
+        Path(os.path.normpath(path.parent / path.readlink())),
+        os.getenv("XZ_WORK", "/work"),
+    )
+    if any(map(target.is_relative_to, (root, Path(work, "mount"), Path(work, "share")))):
+        return path
+    if path.is_dir():
+        raise BadInput(
+            f"{path} links to {target}, which the task would not have. Give a --workdir that holds "
+            "both, make the link absolute, or list it in .xzignore."
+        )
+    return path.resolve()
 
 
 def code_files(root: Path) -> Iterator[Path]:

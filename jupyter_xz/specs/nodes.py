@@ -18,6 +18,7 @@ AGENT_LOG = "agent.log"
 AGENT_SOCKET = "agent.sock"
 IDE_SOCKET = "ide.sock"
 HUB_SOCKET = "hub.sock"
+STOP_VARIABLE = "XZ_STOP_FILE"  # names a file that appears when the machine is stopping
 NODE_VARIABLE = "XZ_NODE_ID"  # every process of a node inherits it
 
 

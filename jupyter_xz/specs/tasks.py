@@ -29,7 +29,7 @@ class TaskSpec(WorkSpec):
     nodes: str = "1"  # N or MIN:MAX
     nproc: int | None = None  # the node's accelerators, else 1
     machine: str | None = None  # whose configuration it inherits
-    resources: Resources | None = None  # in place of a flavor
+    resources: Resources | None = None  # over those of the flavor
     workdir: str = "."  # where the snapshot lies, under the task's own /work/cache
     output: str | None = None  # the model that gets a version
     log_dir: str | None = None

@@ -10,7 +10,15 @@ from contextlib import suppress
 
 ROOM_VARIABLE = "XZ_ROOM"
 ROOM = " " * 1024
-_SHOWN = ("XZ_ATTEMPT", "XZ_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "XZ_OUTPUT_DIR")
+_SHOWN = (
+    "XZ_ATTEMPT",
+    "XZ_GRACE",
+    "XZ_RUN_ID",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "XZ_OUTPUT_DIR",
+)
 _ARG_START = 48  # the fields of /proc/PID/stat that follow are arg_end, env_start and env_end
 
 

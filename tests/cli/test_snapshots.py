@@ -49,6 +49,17 @@ def test_environments_and_earlier_runs_stay_behind(tmp_path):
     assert list(snapshot_files(write(tmp_path, dict.fromkeys(names, "")), {})) == ["sub/train.py"]
 
 
+def test_a_relative_link_out_of_the_folder_is_carried_or_named(tmp_path):
+    root = write(tmp_path, {"lib/common.py": "", "run/a.py": ""}) / "run"
+    (root / "common.py").symlink_to("../lib/common.py")
+    (root / "b.py").symlink_to("a.py")
+    files = snapshot_files(root, {})
+    assert (files["common.py"], files["b.py"]) == (tmp_path / "lib/common.py", root / "b.py")
+    (root / "data").symlink_to("../lib")
+    with pytest.raises(BadInput, match="which the task would not have"):
+        snapshot_files(root, {})
+
+
 def test_modes_links_and_odd_names_travel(tmp_path):
     name = "d/" + "训 \n" * 30
     source = write(tmp_path / "source", {name: "text"})

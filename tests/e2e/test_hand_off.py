@@ -79,6 +79,9 @@ def test_the_snapshot_is_the_folder_at_hand_off_and_new_files_come_back(hub, tmp
     kept = {str(p.relative_to(out)): p.read_text() for p in out.rglob("*.txt")}
     assert kept == {"result.txt": "result\n", "workdir/copy.txt": "before"}
     assert not (folder / "copy.txt").exists()
+    write(out, {"result.txt": "edited"})
+    assert "--overwrite" in hub.xz("task", "output", "snapshot", out, check=False).stderr
+    assert (out / "result.txt").read_text() == "edited"
 
 
 def test_a_folder_that_is_too_large_is_refused_with_its_largest_files(hub, tmp_path):
@@ -100,6 +103,13 @@ def test_a_failure_leads_with_the_first_failing_rank_and_is_not_retried(hub, tmp
     assert "ZeroDivisionError" in result.stderr.splitlines()[0]
     assert "1 / (dist.get_rank() - 2)" in result.stderr
     assert (hub.task("bug")["attempt"], hub.task("bug")["exit_code"]) == (0, 1)
+
+
+def test_an_error_may_name_a_file_that_is_not_utf_8(hub, tmp_path):
+    write(tmp_path, {"odd.py": r"import os; raise ValueError(os.fsdecode(b'caf\xe9.jpg'))"})
+    hub.xz("train", "--name", "odd", "--submit", "odd.py", cwd=tmp_path)
+    assert r"ValueError: caf\udce9.jpg" in hub.ended("odd")["reason"]
+    assert hub.json("task", "events", "odd")[-1]["type"] == "failed"
 
 
 def test_stop_start_again_resume_and_delete(hub, tmp_path):
@@ -135,9 +145,9 @@ def test_a_task_carries_its_machine_and_outlives_it_and_the_hub(hub):
     options = ["--env", "COLOUR=red", "--env", "SIZE=1", "--secret", "KEY"]
     with machine(hub, "origin", *options, env={"KEY": CANARY}) as name:
         line = "echo $COLOUR $SIZE $KEY ${#KEY} ${KERNELS:-none} $(cat note); "
-        line += WAIT_FOR_GO.format("heir")
-        sh(hub, name, "echo carried > note")
-        code = "import os; os.environ['KERNELS'] = 'own'\n"
+        line += WAIT_FOR_GO.format("heir") + "; echo beside > ../stray"
+        sh(hub, name, "mkdir project; echo carried > project/note")
+        code = "import os; os.environ['KERNELS'] = 'own'; os.chdir('project')\n"
         code += f"%xz_train --name heir --nodes 2 --env SIZE=2 --shell '{line}'"
         Ide(hub, name).kernel().run(code)
         await_lines(hub, "heir", "waiting", 2)
@@ -145,6 +155,8 @@ def test_a_task_carries_its_machine_and_outlives_it_and_the_hub(hub):
     go(hub, "heir")
     wait_for(lambda: not agents(hub, "task"), what="the task to end with no hub")
     assert hub.ended("heir")["state"] == "succeeded"
+    hub.xz("task", "output", "heir", "heir")
+    assert (hub.folder / "heir/cache/stray").read_text() == "beside\n"
     assert lines(hub, "heir", node=1) == [
         f"red 2 *** {len(CANARY)} none carried",
         "waiting",

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support import wait_for
+from tests.support.hub import new_hub
 from tests.support.ide import Ide
 from tests.support.wheels import make_wheel
 from tests.support.work import ALL_REDUCE, agents, await_state, machine, node_processes, sh, write
@@ -133,6 +134,31 @@ def test_silent_work_with_the_browser_closed_is_not_idle(hub, where):
         tab.socket.close()
         assert "no activity" in await_state(hub, "machine", name, "stopped")["reason"]
         assert list(hub.home.glob(f"share/*/done-{where}"))
+
+
+def test_a_stop_gives_training_its_grace(hub):
+    script = """
+        import pathlib, signal, sys, time
+        def save(*_):
+            time.sleep(5)
+            pathlib.Path("/work/share/saved").touch()
+            sys.exit()
+        signal.signal(signal.SIGTERM, save)
+        pathlib.Path("/work/share/training").touch()
+        time.sleep(600)
+    """
+    with machine(hub, "trainer") as name:
+        Ide(hub, name).kernel().send(f"%xz_train {write(hub.folder, {'slow.py': script})}/slow.py")
+        wait_for(lambda: list(hub.home.glob("share/*/training")))
+        hub.xz("machine", "stop", name)
+        assert list(hub.home.glob("share/*/saved"))
+
+
+def test_with_no_private_work_a_file_beside_the_folders_is_not_lost(tmp_path):
+    with new_hub(tmp_path, settings={"sandbox": False}) as hub, machine(hub, "plain") as name:
+        sh(hub, name, "chmod u+w $XZ_WORK && echo kept > $XZ_WORK/notes")
+        hub.xz("machine", "stop", name)
+        assert [path.read_text() for path in hub.home.glob("machines/*/cache/notes")] == ["kept\n"]
 
 
 def test_the_cache_outlasts_a_stop_by_its_keep_counted_from_the_last_stop(hub):

@@ -19,10 +19,11 @@ def train(hub, name, *options, line="echo $CUDA_VISIBLE_DEVICES $PET_NPROC_PER_N
 
 
 def test_nodes_with_no_flavor_split_the_gpus(hub):
-    train(hub, "split", "--nodes", 2)
+    train(hub, "split", "--nodes", 2, "--memory", "1G")
     await_lines(hub, "split", ",", 2)
     assert sorted(lines(hub, "split")) == ["0,1 2", "2,3 2"]
     hub.xz("task", "stop", "split")
+    assert "too few for 5 nodes" in train(hub, "many", "--nodes", 5, "--dry-run").stdout
 
 
 def test_a_flavor_reserves_gpus_and_the_next_task_waits_for_them(hub):

@@ -1,5 +1,6 @@
 """`jupyter xz flavor`."""
 
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from jupyter_xz.cli.options import resource_fields, resource_options
 from jupyter_xz.cli.output import json_option, report
 from jupyter_xz.cli.resources import add_delete, add_reports, counts
 from jupyter_xz.client.connection import connect
+from jupyter_xz.specs.compute import Flavor
 
 
 @click.group("flavor")
@@ -21,7 +23,7 @@ def command() -> None:
 @json_option
 def add(name: str, as_json: bool, **resources: Any) -> None:
     """Add a flavor."""
-    body = {"name": name} | resource_fields(**resources)
+    body = asdict(Flavor(name=name, **resource_fields(**resources)))
     report(connect().call("POST", "flavors", json=body), as_json)
 
 

@@ -134,10 +134,12 @@ def start(name: str, no_wait: bool, as_json: bool) -> None:
 @command.command()
 @name_argument
 @click.argument("destination", metavar="DEST", type=Path)
+@click.option("--overwrite", is_flag=True, help="Replace files in DEST that differ.")
 @json_option
-def output(name: str, destination: Path, as_json: bool) -> None:
+def output(name: str, destination: Path, overwrite: bool, as_json: bool) -> None:
     """Copy a task's output to DEST. What it wrote to its working folder goes in DEST/workdir."""
-    report({"path": str(Task(name).output(destination).resolve())}, as_json)
+    folder = Task(name).output(destination, overwrite=overwrite)
+    report({"path": str(folder.resolve())}, as_json)
 
 
 @command.command()
