@@ -47,6 +47,8 @@ def report(kind: str, **fields: Any) -> None:
     """Tell the launcher, if there is one. Training goes on whether or not it hears."""
     if kind in ("begin", "step"):
         _channel.step = fields["step"]
+    if kind == "step" and os.environ.get("LOCAL_RANK", "0") != "0":
+        return  # one rank speaks for its node, since waking the launcher takes time from training
     if "XZ_CHANNEL" in os.environ:
         with _channel.lock, suppress(OSError):
             (_channel.connection or connect()).sendall(encode(kind, **fields))

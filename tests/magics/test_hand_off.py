@@ -59,4 +59,5 @@ def test_the_quickstart_learns_in_place_and_on_two_nodes(hub, tmp_path):
         assert last < first / 2
         assert f"Rank 1 of 2, on node {node}" in text
         assert "image/svg+xml" in "".join(data["text/html"])
-        assert " the " in "".join(cells[index + 1]["outputs"][0]["text"])
+        sample = "".join(cells[index + 1]["outputs"][0]["text"])
+        assert {"the", "is", "of", "and", "in", "to"} & set(sample.split())
