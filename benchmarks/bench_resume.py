@@ -13,6 +13,7 @@ import math
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -259,6 +260,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or its tasks would outlive it
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XZ_HOME=f"{folder}/home", XZ_KEEP_WARM="0", PYTHONUNBUFFERED="1")
         with new_hub(Path(folder, "hub")) as hub:
