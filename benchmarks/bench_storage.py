@@ -8,6 +8,7 @@ import argparse
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -313,6 +314,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its hub is stopped too
     for name in arguments.parts or PARTS:
         with ExitStack() as stack:
             PARTS[name](Bench(stack, 1 if arguments.quick else 3))
