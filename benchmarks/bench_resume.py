@@ -47,7 +47,8 @@ ENV = {
 }
 MODELS = {"a small model": (64, 2), "a model of 24 layers": (192, 24)}  # width and depth
 MODEL = {"width": 512, "depth": 4}  # for the runs with faults: 12 MiB with AdamW's state
-FAULT_EVERY = 30
+FAULT_EVERY = 30  # seconds
+EVERY = 500  # steps between the periodic checkpoints of Resume
 
 
 def _verdict(met: bool) -> str:
@@ -69,6 +70,12 @@ class Victim:
 
     def steps(self, rank: int = 0) -> list[dict[str, Any]]:
         return [entry for entry in self.notes.trace("step") if entry["rank"] == rank]
+
+    def step_seconds(self, every: int) -> float:
+        """The mean of the steps that follow neither a checkpoint nor a restart."""
+        pairs = pairwise(self.steps()[10:])
+        plain = ((a, b) for a, b in pairs if a["pid"] == b["pid"] and b["step"] % every)
+        return float(mean(b["time"] - a["time"] for a, b in plain))
 
     def await_steps(self, number: int) -> None:
         wanted = len(self.steps()) + number
@@ -97,7 +104,7 @@ class Bench:
     def task(self, nodes: int, pause: float) -> Iterator[tuple[Victim, str]]:
         victim = Victim(next(self.folders))
         flags = ["--nodes", nodes, "--nproc", 2 // nodes, "--env", "OMP_NUM_THREADS=1"]
-        program = victim.program(every=500, by_hand=False, pause=pause)
+        program = victim.program(every=EVERY, by_hand=False, pause=pause)
         name = self.hub.json("train", *flags, *program, cwd=victim.folder)["name"]
         try:
             victim.await_steps(10)
@@ -182,26 +189,23 @@ class Bench:
             )
 
     def goodput(self) -> None:
-        """Steps gained, times what a step takes with no checkpoints, over the time that passed."""
         pause, faults = 0.04, 1 if self.quick else 2
         with self.torchrun(1, pause, every=10) as victim:
-            victim.await_steps(120)
-        spans = pairwise(victim.steps()[10:])
-        bare = mean(b["time"] - a["time"] for a, b in spans if b["step"] % 10)
+            victim.await_steps(60)
         cost = median(entry["seconds"] for entry in victim.notes.trace("save"))
-        young = math.sqrt(2 * cost * FAULT_EVERY) / bare  # the best interval, by Young's formula
+        young = math.sqrt(2 * cost * FAULT_EVERY) / victim.step_seconds(10)  # the best interval
         peer = {}
         for factor in (1,) if self.quick else (0.5, 1, 2):
-            every = max(1, round(young * factor))
+            every = max(2, round(young * factor))
             with self.torchrun(1, pause, every) as victim:
-                peer[every] = _steps_a_second(victim, faults) * bare
+                peer[every] = _goodput(victim, faults, every)
         with self.task(1, pause) as (victim, name):
-            ours = _steps_a_second(victim, faults) * bare
+            ours, step = _goodput(victim, faults, EVERY), victim.step_seconds(EVERY)
             lost = self.hub.task(name)["goodput"]["lost_steps"]
         tried = ", ".join(f"{share:.1%} every {every} steps" for every, share in peer.items())
         print(
             f"Goodput, 1 node, a fault every {FAULT_EVERY} s for {faults * FAULT_EVERY} s, "
-            f"steps of {bare * 1000:.1f} ms: {ours:.1%}, with {lost} steps lost; "
+            f"steps of {step * 1000:.1f} ms: {ours:.1%}, with {lost} steps lost; "
             f"torchrun ({TORCH}) at best {max(peer.values()):.1%} ({tried}); "
             f"target 95% or more: {_verdict(ours >= 0.95)}"
         )
@@ -227,8 +231,12 @@ class Bench:
         )
 
 
-def _steps_a_second(victim: Victim, faults: int) -> float:
-    """Over `faults` periods, with a kill in the middle of each."""
+def _goodput(victim: Victim, faults: int, every: int) -> float:
+    """The share of time in steps that count, over `faults` periods with a kill amid each.
+
+    A step's length comes from the same run, as it drifts between runs by more than a fault costs.
+    So what Resume adds to each step counts as training here: `overhead` measures that.
+    """
     began = time.time()
     for number in range(faults):
         time.sleep(max(0, began + (number + 0.5) * FAULT_EVERY - time.time()))
@@ -236,7 +244,8 @@ def _steps_a_second(victim: Victim, faults: int) -> float:
     time.sleep(max(0, began + faults * FAULT_EVERY - time.time()))
     *_, first = (entry for entry in victim.steps() if entry["time"] <= began)
     last = victim.steps()[-1]
-    return float((last["step"] - first["step"]) / (last["time"] - first["time"]))
+    useful = (last["step"] - first["step"]) * victim.step_seconds(every)
+    return float(useful / (last["time"] - first["time"]))
 
 
 def _spread(seconds: list[float]) -> str:
