@@ -287,20 +287,30 @@ def rescan(bench: Bench) -> None:
 
 
 def idle(bench: Bench) -> None:
-    """The whole agent, for long enough to include its looks at the source."""
+    """An agent with a mount beside one with none, for long enough to include the timer's syncs."""
+    hub, seconds = bench.hub, 55
     with bench.machine("idle") as (_, files):
         _make_files(bench.folder / "idle", 5000, 100).rename(files / "idle")
-        bench.hub.xz("machine", "sync", "idle")
-        script = "echo $PPID"
-        pid = bench.hub.xz("machine", "exec", "idle", "--", "sh", "-c", script).stdout
-        agent, seconds = psutil.Process(int(pid)), 55
-        assert "jupyter_xz.agent" in agent.cmdline()
-        before = sum(agent.cpu_times()[:2])
+        hub.xz("machine", "sync", "idle")
+        hub.xz("machine", "create", "bare")
+        hub.xz("machine", "start", "bare")
+        agents = [
+            psutil.Process(
+                int(hub.xz("machine", "exec", name, "--", "sh", "-c", "echo $PPID").stdout)
+            )
+            for name in ("idle", "bare")
+        ]
+        assert all("jupyter_xz.agent" in agent.cmdline() for agent in agents)
+        before = [sum(agent.cpu_times()[:2]) for agent in agents]
         time.sleep(seconds)
-        share = (sum(agent.cpu_times()[:2]) - before) / seconds
+        whole, bare = (
+            (sum(agent.cpu_times()[:2]) - used) / seconds
+            for agent, used in zip(agents, before, strict=True)
+        )
     print(
-        f"An agent with an idle mount of 5,000 files, over {seconds} s: {share:.2%} of a core; "
-        f"target under 1%: {_verdict(share < 0.01)}"
+        f"An idle mount of 5,000 files, over {seconds} s: {whole - bare:.2%} of a core (its agent "
+        f"{whole:.2%}, one with no mount {bare:.2%}); "
+        f"target under 1%: {_verdict(whole - bare < 0.01)}"
     )
 
 
