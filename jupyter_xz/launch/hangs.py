@@ -18,7 +18,7 @@ _WAITING = re.compile(r'File ".*(torch/(distributed|autograd|nn/parallel)/|resum
 
 
 def waits_for_peers(stack: str) -> bool:
-    """Whether the main thread, which faulthandler lists last, is in a collective or `Resume`'s swap."""
+    """Whether the main thread, which faulthandler lists last, is in a collective."""
     frames = stack.rpartition("(most recent call first):")[2].strip().splitlines()
     return bool(frames and _WAITING.search(frames[0]))
 
