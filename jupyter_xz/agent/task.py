@@ -101,7 +101,7 @@ class TaskNode(Node):
 
     def _report(self, state: GangState, busy: bool) -> Report:
         run = self._run
-        outcome = self._withdrawn or (run and (run.failure if busy else run.wait(0)))
+        outcome = self._withdrawn or ((run.failure if busy else run.wait(0)) if run else None)
         if outcome:
             label = "" if self._withdrawn else self._label
             message, detail = label + self.mask(outcome.message), self.mask(outcome.detail)
@@ -115,7 +115,7 @@ class TaskNode(Node):
             attempt=self._attempt,
             free_port=self._port,
             outcome=outcome,
-            progress=run and run.progress,
+            progress=run.progress if run else None,
         )
 
     def _run_spec(self, environment: Environment) -> RunSpec:

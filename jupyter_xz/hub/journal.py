@@ -33,7 +33,8 @@ class Journal:
         given = [int(offset) for offset in cursor.split(".") if offset]
         offsets = (given + [0] * len(self._files))[: len(self._files)]
         readers = [_forwards(file, i, offsets[i]) for i, file in enumerate(self._files)]
-        entries, budget = [], PAGE_BYTES
+        entries: list[Entry] = []
+        budget = PAGE_BYTES
         for entry, index, size in heapq.merge(*readers, key=lambda item: item[0].get("time", 0)):
             if budget <= 0:
                 return entries, _cursor(offsets), True

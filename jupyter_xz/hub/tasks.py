@@ -160,7 +160,7 @@ class Tasks(Workloads[TaskSpec]):
             state=state,
             reason=status.reason if state == status.state else "",
             attempt=max(gang.attempt, 0),
-            exit_code=0 if state == "succeeded" else outcome and outcome.exit_code,
+            exit_code=0 if state == "succeeded" else outcome.exit_code if outcome else None,
             error=outcome.detail if outcome else "",
             step=steps[-1].step if steps else None,
             total_steps=steps[-1].total if steps else None,

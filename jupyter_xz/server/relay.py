@@ -62,7 +62,7 @@ class Relay(JupyterHandler):
         if not self.current_user:
             raise web.HTTPError(403, "Sign in, or send the token.")
         socket_wanted = "Upgrade" in self.request.headers
-        action = HTTP_METHOD_TO_AUTH_ACTION["WEBSOCKET" if socket_wanted else self.request.method]  # type: ignore[index]
+        action = HTTP_METHOD_TO_AUTH_ACTION["WEBSOCKET" if socket_wanted else self.request.method]
         allowed = self.authorizer.is_authorized(self, self.current_user, action, self.auth_resource)
         if not (await ensure_async(allowed) and self.check_origin()):
             raise web.HTTPError(403, "This request is not allowed.")

@@ -4,8 +4,10 @@ import os
 import shlex
 import shutil
 import stat
+import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,13 +18,16 @@ from tests.support.ide import Ide
 from tests.support.work import ALL_REDUCE, agents, machine, sh, write
 
 NOBODY = 65534
-# The limit is the new namespace's own. The command then runs in it with no capability.
-NO_NAMESPACES = [
-    *("unshare", "--user", "--map-current-user", "--keep-caps", "sh", "-c"),
-    "echo 0 > /proc/sys/user/max_user_namespaces && "
-    'exec setpriv --inh-caps=-all --ambient-caps=-all "$@"',
-    "sh",
-]
+
+
+@contextmanager
+def no_namespaces(prefix):
+    """A longer prefix, into a user namespace whose own limit allows no further one."""
+    script = "echo 0 > /proc/sys/user/max_user_namespaces && echo ready && exec cat"
+    command = [*prefix, "unshare", "--map-current-user", "--keep-caps", "sh", "-c", script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"ready\n"
+        yield [*prefix, "nsenter", "--user", "--preserve-credentials", f"--target={holder.pid}"]
 
 
 def as_nobody(folder):
@@ -51,11 +56,15 @@ def hub(request):
         for path in (folder, folder / "jupyter-config"):
             os.chown(path, NOBODY, NOBODY)
         prefix = as_nobody(folder)
-    prefix += NO_NAMESPACES * (request.param == "no namespaces")
     env = {"HOME": str(folder), "USER": "nobody", "LOGNAME": "nobody"}
-    with new_hub(folder, prefix=prefix, env=env) as hub:
-        hub.private = request.param == "namespaces"
+    private = request.param == "namespaces"
+    with (
+        nullcontext(prefix) if private else no_namespaces(prefix) as prefix,
+        new_hub(folder, prefix=prefix, env=env) as hub,
+    ):
+        hub.private = private
         yield hub
+    assert not agents(hub)
     shutil.rmtree(folder)
 
 
@@ -74,7 +83,8 @@ def test_the_main_job(hub):
     assert printed.startswith("succeeded")
     assert printed.count("of 2 sums 3") == 2
     hub.kill()
-    hub.xz("machine", "stop", "dev")
+    assert "train.py" in sh(hub, "dev", "ls")  # the next hub has adopted it
+    assert hub.json("machine", "stop", "dev")["state"] == "stopped"
     assert hub.xz("machine", "start", "dev").stderr.count("no private /work") == 0  # told once
     assert "train.py" in sh(hub, "dev", "ls")
     with machine(hub, "other") as other:

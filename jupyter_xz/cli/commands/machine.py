@@ -28,7 +28,7 @@ from jupyter_xz.specs.machines import MachineSpec
 from jupyter_xz.specs.units import format_size
 
 _RESTING = ("stopped", "failed")
-_CLEARED = {"idle_stop": None, "flavor": None, "env": {}, "secrets": []}
+_CLEARED: dict[str, Any] = {"idle_stop": None, "flavor": None, "env": {}, "secrets": []}
 _CLEARED |= {"datasets": [], "models": [], "code": [], "storages": []}
 
 name_argument = click.argument("name")
