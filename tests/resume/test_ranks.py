@@ -49,6 +49,14 @@ def test_a_kill_anywhere_in_a_step_costs_only_that_step(pair, options, resumed_a
     assert job.result() == unbroken
 
 
+def test_an_all_reduce_on_every_third_step_keeps_its_breakpoint(pair):
+    job, unbroken = pair(width=LARGE, spare_time=False, log_reduce=3)
+    job.run((0, 5, "scheduler", "SIGKILL"))  # just before the second all-reduce
+    job.run()
+    assert job.starts() == [0, 5]
+    assert job.result() == unbroken
+
+
 @pytest.mark.parametrize("width", [16, LARGE])
 def test_accumulated_gradients_are_never_dropped(pair, width):
     job, unbroken = pair(accumulate=3, every=4, width=width, keep=9)

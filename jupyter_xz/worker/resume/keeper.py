@@ -6,7 +6,7 @@ one survivor can write the whole checkpoint, with no collective.
 If they copied the optimizer's tensors, the snapshot is good whatever the next step does. If they
 borrowed them, it is good until the optimizer begins. Just before that they swap once more, so that
 from there on each can finish the step, and hold that one, without its peers. They copy when it is
-cheap, or when the step has a collective or random numbers after its optimizer.
+cheap, or once a step has had a collective or random numbers after its optimizer.
 """
 
 import pickle
@@ -47,6 +47,7 @@ class Keeper:
         self._began = time.monotonic()
         self._small = False  # known once a step has shown what the optimizer adds
         self._borrowing = False  # the same on every rank
+        self._goes_on = False  # some step has had more to do after its optimizer
         self._optimized = False
         self._early: tuple[Parts, int] | None = None  # as the optimizer began
         self._announced = False
@@ -91,9 +92,10 @@ class Keeper:
         holder.look(capture)
         self._small = holder.optimized_size <= ALWAYS_COPY
         spare = max(ALWAYS_COPY, self.step_seconds * COPY_PER_SECOND)
-        # A step that goes on after its optimizer will most likely do so next time too.
-        goes_on = early is not None and (early != parts or collectives != collectives_so_far())
-        if goes_on or holder.optimized_size <= spare:
+        # A step that goes on after its optimizer will do so again, and there is no telling when.
+        if early is not None and not self._goes_on:
+            self._goes_on = early != parts or collectives != collectives_so_far()
+        if self._goes_on or holder.optimized_size <= spare:
             flags |= COPY
         if holder.optimized_size and holder.optimized_size + holder.moving_size > NEVER_COPY:
             flags |= TOO_LARGE

@@ -31,7 +31,7 @@ OPTIONS = {
     "width": 16,  # from 512 on, the state is too large to copy on every step
     "spare_time": True,  # a busy computer makes steps slow, and slow steps can afford a copy
     "accumulate": 1,
-    "log_reduce": False,  # between optimizer.step and scheduler.step
+    "log_reduce": 0,  # every so many steps, between optimizer.step and scheduler.step
     "ddp": {},
     "compress": False,
     "bare": False,  # give Resume the module inside DDP
@@ -179,7 +179,7 @@ with xz.Resume(
             scaler.step(optimizer)
             scaler.update()
             reach("scheduler", step)
-            if options.log_reduce:
+            if options.log_reduce and (step + 1) % options.log_reduce == 0:
                 dist.all_reduce(loss.detach())
             scheduler.step()
             optimizer.zero_grad()
