@@ -243,6 +243,22 @@ def test_bad_arguments_are_refused_before_training(tmp_path, arguments, message)
         pass
 
 
+def test_state_on_another_gpu_than_the_current_is_refused(tmp_path, monkeypatch):
+    class OnSecondGpu(torch.Tensor):
+        is_cuda, device = True, torch.device("cuda:1")
+
+    model = Holder({"weight": torch.ones(1).as_subclass(OnSecondGpu)})
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    with (
+        pytest.raises(RuntimeError, match=r"model has tensors on cuda:1.*set_device\(1\)"),
+        xz.Resume(model=model, directory=tmp_path),
+    ):
+        pass
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    with xz.Resume(model=model, directory=tmp_path):
+        pass
+
+
 def test_misuse_is_explained(tmp_path, monkeypatch):
     with pytest.raises(RuntimeError, match="inside its `with`"):
         xz.Resume(directory=tmp_path).steps(1)

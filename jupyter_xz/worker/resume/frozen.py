@@ -107,6 +107,17 @@ def unpack(packed: bytes) -> Any:
     return Frozen(skeleton, [from_bytes(b, kind).view(shape) for (kind, shape), b in pairs]).thaw()
 
 
+def check_device(state: Frozen, name: str) -> None:
+    """We wait for the current GPU and save its generator, so that must be the one that trains."""
+    for tensor in state.tensors:
+        if tensor.is_cuda and tensor.device.index != (current := torch.cuda.current_device()):
+            raise RuntimeError(
+                f"xz.Resume: {name} has tensors on {tensor.device}, but the current device is "
+                f"cuda:{current}. Call torch.cuda.set_device({tensor.device.index}) first, and "
+                "keep each rank's state on one GPU."
+            )
+
+
 def wait_for_device() -> None:
     """Python runs ahead of a GPU, so a step is only done when its queued kernels are."""
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]

@@ -20,6 +20,7 @@ from jupyter_xz.worker.resume import files, loading, replicas
 from jupyter_xz.worker.resume.alarm import Alarm
 from jupyter_xz.worker.resume.data import Batches
 from jupyter_xz.worker.resume.folder import Checkpoint, Folder
+from jupyter_xz.worker.resume.frozen import check_device
 from jupyter_xz.worker.resume.holding import Snapshot
 from jupyter_xz.worker.resume.keeper import DUE, STOP, UNSETTLED, Keeper
 from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
@@ -105,6 +106,7 @@ class Resume:
         self._peers = peers = Peers()
         states = self._objects.survey()
         for name, state in states.items():
+            check_device(state, name)
             files.check_loadable(state, f"{name}'s state_dict()")
         sharded = any(is_sharded(tensor) for state in states.values() for tensor in state.tensors)
         try:
