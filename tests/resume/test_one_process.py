@@ -125,6 +125,21 @@ def test_break_saves_the_steps_that_reached_their_end(tmp_path):
     assert count_to(9, tmp_path) == 4
 
 
+@pytest.mark.parametrize("at_the_top", [True, False])
+def test_break_with_a_borrowed_state_saves_or_says_so(tmp_path, capsys, no_spare_time, at_the_top):
+    model, optimizer, train = small_model(640)
+    with xz.Resume(model=model, optimizer=optimizer, directory=tmp_path, every=3) as run:
+        for step in run.steps(9):
+            if step == 4 and at_the_top:
+                break
+            train()
+            if step == 4:
+                break
+    assert saved(tmp_path)[-1] == ("step-00000004" if at_the_top else "step-00000003")
+    notice = "after `break`, so a later run resumes from step-00000003"
+    assert (notice in capsys.readouterr().err) != at_the_top
+
+
 def test_generators_and_odd_values_come_back(tmp_path):
     def objects():
         generators = torch.Generator(), random.Random(), np.random.default_rng()

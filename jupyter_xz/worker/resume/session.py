@@ -270,8 +270,22 @@ class Resume:
     def _save_after_break(self) -> None:
         """The step that left the loop never reached its end, so it does not count."""
         held = self._keeper.held
-        if held and held.step > self._safe_step and held.intact():
-            self._save_periodic(held)
+        if held and held.intact():
+            if held.step > self._safe_step:
+                self._save_periodic(held)
+        elif self._step > self._safe_step and self._peers.rank == 0:
+            self._saver.wait()
+            last = self._last_checkpoint()
+            message = (
+                "there is no consistent state to save after `break`, so a later run resumes from "
+                f"{last.name if last else 'the beginning'}"
+            )
+            if self._keeper.continuous:
+                message += ". To keep every step, break at the top of the loop's body"
+            announce("failed", Checkpoint(self._step).name, self._step, message)
+
+    def _last_checkpoint(self) -> Checkpoint | None:
+        return self._folder.ours() or (self._loaded.checkpoint if self._loaded else None)
 
     def _stop(self, flags: int) -> None:
         """All ranks have agreed to stop here."""
@@ -301,7 +315,7 @@ class Resume:
             say(f"no step was completed since the last checkpoint, so nothing is saved {why}")
             return False
         self._saver.wait(self._grace / 10)
-        last = self._folder.ours() or (self._loaded.checkpoint if self._loaded else None)
+        last = self._last_checkpoint()
         if not (last and last.breakpoint and last.step >= self._step):
             message = (
                 f"rank {self._peers.rank} has no consistent state to save {why}. Unless another "
