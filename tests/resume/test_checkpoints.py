@@ -4,6 +4,7 @@ import errno
 import hashlib
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ import pytest
 import torch
 
 import jupyter_xz as xz
+from jupyter_xz.worker.resume.folder import Folder
 from jupyter_xz.worker.resume.notices import CheckpointError
 from tests.support.resume import Counter, count_to, small_model
 
@@ -214,3 +216,28 @@ def test_a_stored_checkpoint_of_format_1_still_opens(tmp_path):
         assert optimizer.state[model[0].weight]["step"] == 7
         seen = [(batch.tolist(), int(torch.randint(99, ()))) for batch in run.batches(loader, 2)]
     assert seen == [([0, 8], 93), ([7, 2], 19), ([9, 5], 33)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("holder", ["flushing", "stuck before writing"])
+def test_survivors_wait_for_a_slow_writer_but_not_for_a_stuck_one(tmp_path, holder):
+    folder, context = Folder(tmp_path, 3), multiprocessing.get_context("fork")
+    holding, finished, passed = context.Event(), context.Event(), context.Event()
+
+    def hold():
+        with folder.turn(patience=1):
+            if holder == "flushing":
+                (draft := folder.draft_path()).mkdir()
+                (draft / "model.pt").write_bytes(b"weights")
+            holding.set()
+            passed.wait(4 if holder == "flushing" else 60)
+            finished.set()
+
+    process = context.Process(target=hold)
+    process.start()
+    assert holding.wait(60)
+    with folder.turn(patience=2):
+        waited = finished.is_set()
+    passed.set()
+    process.join()
+    assert waited == (holder == "flushing")

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -181,12 +182,12 @@ class Folder:
     def turn(self, patience: float) -> Iterator[None]:
         """Have survivors take turns, so that one writes and the next takes over if it dies.
 
-        This only saves work. A holder that writes nothing for `patience` seconds is passed by.
+        This only saves work. A holder with no sign of life for `patience` seconds is passed by.
         """
         path = self.path / f"{PARTIAL}{self.session}.lock"
         # Unlike flock's, these locks are not inherited by DataLoader workers.
         with path.open("ab") as file:
-            written, since = 0, time.monotonic()
+            seen, since = (0, 0), time.monotonic()
             while time.monotonic() - since < patience:
                 try:
                     fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -196,10 +197,34 @@ class Folder:
                 except OSError:
                     break  # a file system with no locks
                 with suppress(OSError):
-                    now = sum(p.stat().st_size for p in self.path.glob(f"{PARTIAL}*/*"))
-                    if now != written:
-                        written, since = now, time.monotonic()
+                    now = self._drafted(), os.fstat(file.fileno()).st_mtime_ns
+                    if now != seen:
+                        seen, since = now, time.monotonic()
             try:
-                yield
+                with self._touching(file.fileno(), patience):
+                    yield
             finally:
                 path.unlink(missing_ok=True)
+
+    def _drafted(self) -> int:
+        return sum(path.stat().st_size for path in self.path.glob(f"{PARTIAL}*/*"))
+
+    @contextmanager
+    def _touching(self, lock: int, patience: float) -> Iterator[None]:
+        """Show life while no file grows: in a copy from the device, a checksum or a flush."""
+        done, began = threading.Event(), time.monotonic()
+
+        def touch() -> None:
+            while not done.wait(max(patience / 10, 0.01)):
+                with suppress(OSError):
+                    # One that never gets to write may be stuck on its device, where a peer is not.
+                    if time.monotonic() - began < patience or self._drafted():
+                        os.utime(lock)
+
+        thread = threading.Thread(target=touch, name="xz-turn", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
