@@ -209,6 +209,8 @@ class Attempt:
         if kind in ("begin", "step", "end"):
             in_loop = kind != "end" and message["step"] != message.get("total")
             self._hangs.stepped(in_loop=in_loop)
+            if watchdog := message.get("watchdog"):
+                self._hangs.precede(watchdog)
         else:
             self._hangs.heard()
         self.journal.take(number, message)
@@ -283,6 +285,8 @@ class Attempt:
         stuck = [rank for rank in ranks if not waits_for_peers("\n".join(rank.stack))]
         if excusable and not stuck:
             return
+        if len(stuck) == len(ranks) > 1:
+            stuck = []  # on a GPU, any line that reads a tensor may be the wait for a peer
         culprit = culprit or (stuck[0] if stuck and not pid else None)
         ranks.sort(key=lambda rank: (rank is not culprit, rank.number))
         self._fail(

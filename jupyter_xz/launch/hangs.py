@@ -13,12 +13,13 @@ FROZEN_SECONDS = 3  # for a rank that a signal has stopped
 IDLE_SECONDS = 60  # with no step, no output and no use of the processor, within a loop of steps
 BUSY_SECONDS = 1800  # the same but busy: a rank that waits for NCCL spins
 _SLOW_STEPS = 10  # the last two limits are at least this many times the longest step so far
+_STACK_SECONDS = 30  # to notice a hang and record the stacks, before the grace begins
 _IDLE_SHARE = 0.03  # of one core, for each rank
-_WAITING = re.compile(r'File ".*(torch/(distributed|autograd|nn/parallel)/|resume/wires\.py")')
+_WAITING = re.compile(r'File ".*(torch/(distributed|autograd|cuda|nn/parallel)/|resume/wires\.py")')
 
 
 def waits_for_peers(stack: str) -> bool:
-    """Whether the main thread, which faulthandler lists last, is in a collective."""
+    """Whether the main thread, which faulthandler lists last, is in a collective or behind one."""
     frames = stack.rpartition("(most recent call first):")[2].strip().splitlines()
     return bool(frames and _WAITING.search(frames[0]))
 
@@ -31,6 +32,7 @@ class Hangs:
         self._stepped_at: float | None = None
         self._longest_step = 0.0
         self._in_loop = False
+        self._latest = float("inf")
         self._cpu_seconds = 0.0
         self._frozen_since: dict[int, float] = {}
 
@@ -42,6 +44,10 @@ class Hangs:
         if self._stepped_at is not None:
             self._longest_step = max(self._longest_step, self._heard_at - self._stepped_at)
         self._stepped_at, self._in_loop = self._heard_at, in_loop
+
+    def precede(self, watchdog: float) -> None:
+        """Leave the ranks time to save before NCCL aborts them, `watchdog` seconds into a wait."""
+        self._latest = max(watchdog / 2, watchdog - self._spec.grace - _STACK_SECONDS)
 
     def frozen(self, pids: list[int]) -> int | None:
         """A process that has been stopped for too long."""
@@ -71,7 +77,7 @@ class Hangs:
             self._busy_at = now
         self._cpu_seconds = used
         slow = _SLOW_STEPS * self._longest_step
-        if self._passed(silent, limit := max(BUSY_SECONDS, slow)):
+        if self._passed(silent, limit := min(max(BUSY_SECONDS, slow), self._latest)):
             return limit, False
         if self._passed(min(silent, now - self._busy_at), limit := max(IDLE_SECONDS, slow)):
             self._busy_at = now

@@ -125,6 +125,27 @@ def test_steps_that_stop_coming_are_a_hang_but_work_after_the_loop_is_not(launch
     launch(body.format(5, 4)).succeed()
 
 
+def test_spinning_ranks_hang_before_nccls_watchdog_and_none_is_blamed(launch, monkeypatch):
+    monkeypatch.setattr(hangs, "IDLE_SECONDS", 10)
+    body = """
+        from jupyter_xz.worker.channel import report
+        dist.init_process_group("gloo")
+        dist.barrier()
+        report("begin", step=0, total=5, watchdog=4)
+        while True:
+            pass
+    """
+    outcome = launch(body, nproc=2).end()
+    assert (outcome.cause, outcome.rank) == ("hang", None)
+    assert outcome.message == "Training hung: no step or output for 2 s"
+
+
+def test_a_rank_that_waits_for_its_gpu_is_not_the_stuck_one():
+    stack = 'Thread 0x1 (most recent call first):\n  File "/lib/{}", line 9 in synchronize'
+    assert hangs.waits_for_peers(stack.format("torch/cuda/streams.py"))
+    assert not hangs.waits_for_peers(stack.format("train.py"))
+
+
 def test_a_failing_health_check_is_an_accelerator_fault(launch, tmp_path, monkeypatch):
     monkeypatch.setattr(health, "CHECK_INTERVAL", 0.1)
     check = "if test -e broken; then echo NPU 3 is offline; exit 4; fi"

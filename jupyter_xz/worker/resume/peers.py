@@ -51,6 +51,14 @@ def _training_timeout() -> Any:
     return default_pg_timeout
 
 
+def watchdog_seconds() -> float | None:
+    """How long a collective may wait before NCCL aborts the process, running no Python."""
+    shared = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+    if shared and "nccl" in dist.get_backend_config():
+        return float(_training_timeout().total_seconds())
+    return None
+
+
 def collectives_so_far() -> int:
     """How many collectives the script has run on its default group, if the backend counts."""
     if not (dist.is_available() and dist.is_initialized()):

@@ -25,7 +25,7 @@ from jupyter_xz.worker.resume.holding import Snapshot
 from jupyter_xz.worker.resume.keeper import DUE, STOP, UNSETTLED, Keeper
 from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
 from jupyter_xz.worker.resume.objects import Objects, is_sharded
-from jupyter_xz.worker.resume.peers import Peers
+from jupyter_xz.worker.resume.peers import Peers, watchdog_seconds
 from jupyter_xz.worker.resume.saver import Saver, ShardedSaver
 
 T = TypeVar("T")
@@ -212,7 +212,7 @@ class Resume:
             self._loaded.restore_randomness()
         hook = register_optimizer_step_pre_hook(keeper.before_optimizer)
         self._cleanup.callback(hook.remove)
-        report("begin", step=self._step, total=total)
+        report("begin", step=self._step, total=total, watchdog=watchdog_seconds())
         saved_at, flags, settled = time.monotonic(), 0, False
         keeper.begin_loop()
         for item in source:
