@@ -160,15 +160,19 @@ class Bench:
         command = [sys.executable, str(SCRIPTS / "stall.py"), str(next(self.folders)), str(rounds)]
         samples = json.loads(_output(command))
         # Each first call is left out of its median: async_save sets itself up then.
-        ours, memcpy, peer = (median(samples[n][1:]) for n in ("resume", "memcpy", "async_save"))
+        names = ("resume", "memcpy", "async_save", "kept_stager")
+        ours, memcpy, peer, kept = (median(samples[name][1:]) for name in names)
         print(
             f"Stall for 512 MiB, median of {rounds}: {ours * 1000:.0f} ms "
             f"(the first: {samples['resume'][0] * 1000:.0f} ms; "
             f"on disk after {median(samples['written']):.1f} s); memcpy {memcpy * 1000:.0f} ms; "
             f"{ours / memcpy:.2f}x the time; "
             f"target 1.5x or less: {_verdict(ours <= 1.5 * memcpy)}\n"
-            f"The same beside dcp.async_save ({TORCH}): {peer * 1000:.0f} ms; "
-            f"{peer / ours:.1f}x shorter; target 3x or more: {_verdict(peer >= 3 * ours)}"
+            f"The same beside the default call of dcp.async_save ({TORCH}): {peer * 1000:.0f} ms; "
+            f"{peer / ours:.1f}x shorter; "
+            f"target 3x or more, against this default call: {_verdict(peer >= 3 * ours)}\n"
+            f"The same beside dcp.async_save with a kept DefaultStager, which reuses its memory: "
+            f"{kept * 1000:.0f} ms; ours takes {ours / kept:.2f}x the time; no target"
         )
 
     def overhead(self) -> None:
@@ -207,6 +211,7 @@ class Bench:
             f"Goodput, 1 node, a fault every {FAULT_EVERY} s for {faults * FAULT_EVERY} s, "
             f"steps of {step * 1000:.1f} ms: {ours:.1%}, with {lost} steps lost; "
             f"torchrun ({TORCH}) at best {max(peer.values()):.1%} ({tried}); "
+            "each by its own mean step, so Resume's cost per step counts as useful time here; "
             f"target 95% or more: {_verdict(ours >= 0.95)}"
         )
 

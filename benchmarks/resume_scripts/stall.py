@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict_saver import async_save
 
 import jupyter_xz as xz
@@ -26,18 +27,23 @@ def main(folder: Path, rounds: int) -> None:
         parameter.grad = torch.ones(1).expand_as(parameter)
     copies = [torch.zeros_like(parameter) for parameter in model]
     seconds: dict[str, list[float]] = defaultdict(list)
+    # The options of async_save's own stager. Kept, it reuses its memory from the second call on.
+    kept = DefaultStager(StagingOptions(False, False, False, False))
 
     def peers() -> None:
         began = time.perf_counter()
         with torch.no_grad():
             for copy, parameter in zip(copies, model, strict=True):
                 copy.copy_(parameter)
-        copied = time.perf_counter()
-        pending: Any = async_save(model.state_dict(), checkpoint_id=folder / "dcp", no_dist=True)
-        seconds["memcpy"].append(copied - began)
-        seconds["async_save"].append(time.perf_counter() - copied)
-        pending.result()
-        shutil.rmtree(folder / "dcp")
+        seconds["memcpy"].append(time.perf_counter() - began)
+        for name, stager in (("async_save", None), ("kept_stager", kept)):
+            began = time.perf_counter()
+            pending: Any = async_save(
+                model.state_dict(), checkpoint_id=folder / "dcp", no_dist=True, async_stager=stager
+            )
+            seconds[name].append(time.perf_counter() - began)
+            pending.result()
+            shutil.rmtree(folder / "dcp")
 
     ended = 0.0
     with xz.Resume(model=model, optimizer=optimizer, directory=folder, every=EVERY, keep=1) as run:
