@@ -44,6 +44,7 @@ class MachineNode(Node):
                 self._watch(ide)
                 if self.stopping.is_set():
                     self._let_training_save()
+                    self.mounts.writers_will_end()
             finally:
                 ide.close()
         self.state.cache_bytes = disk_usage(self._cache, seconds=2) or self.state.cache_bytes

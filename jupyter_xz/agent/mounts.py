@@ -40,11 +40,16 @@ class Mounts:
                 self._locks.append(lock)
         for syncer in self._syncers:
             try:
-                syncer.open(progress)
+                syncer.open(progress, whole=self._plan.task is not None)
             except OSError as error:
                 raise XzError(f"{syncer.plan.mount.path}: {explain(error)}") from None
         if any(plan.method == "direct" and plan.size_limit for plan in self._plan.mounts):
             threading.Thread(target=self._watch_limits, daemon=True).start()
+
+    def writers_will_end(self) -> None:
+        """Call it before ending programs, so that no fragment of theirs replaces a whole file."""
+        for syncer in self._syncers:
+            syncer.writers_will_end()
 
     def cancel(self) -> None:
         """Make a running `open` give up."""

@@ -159,13 +159,14 @@ def submit(request: TrainRequest, extra_files: dict[str, Path] | None = None) ->
     checked = api.call("POST", "tasks", json=body, params={"dry_run": True})  # before any upload
     if request.dry_run:
         return dict(checked)
-    for warning in checked["warnings"]:
-        note(f"Warning: {warning}")
     body["snapshot"] = api.call("POST", "snapshots", content=pack(files))["id"]
     if earlier:
         upload = pack(all_files(earlier))
         body["resume_snapshot"] = api.call("POST", "snapshots", content=upload)["id"]
-    return dict(api.call("POST", "tasks", json=body))
+    created = dict(api.call("POST", "tasks", json=body))
+    for warning in created["warnings"]:
+        note(f"Warning: {warning}")
+    return created
 
 
 def hand_off(request: TrainRequest, extra_files: dict[str, Path]) -> "Task":

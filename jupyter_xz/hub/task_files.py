@@ -54,7 +54,7 @@ def record_baseline(folder: Path, spec: TaskSpec) -> None:
     (folder / _BASELINE).write_text(json.dumps({"format": 1, "files": files}))
 
 
-def output_files(record: Record[TaskSpec]) -> dict[str, Path]:
+def output_files(record: Record[TaskSpec], *, cache: bool = True) -> dict[str, Path]:
     """`/work/output`, with what the task wrote in its working folder and elsewhere in its cache."""
     baseline = json.loads((record.folder / _BASELINE).read_bytes())["files"]
     written = {
@@ -62,9 +62,9 @@ def output_files(record: Record[TaskSpec]) -> dict[str, Path]:
         for name, path in _working_files(record.folder, record.spec).items()
         if "__pycache__" not in name.split("/") and baseline.get(name) != _stamp(path)
     }
-    cache = record.folder / "cache"
-    for name, path in all_files(cache).items():
-        if not path.is_relative_to(cache / record.spec.workdir):
+    root = record.folder / "cache"
+    for name, path in all_files(root).items() if cache else ():
+        if not path.is_relative_to(root / record.spec.workdir):
             written[f"cache/{name}"] = path
     return written | all_files(record.folder / "output")
 

@@ -93,7 +93,7 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
             if model:
                 status.reason = _STORING
                 self.records.save(record)
-                files = [(path, name) for name, path in output_files(record).items()]
+                files = [(path, name) for name, path in output_files(record, cache=False).items()]
                 key = f"{record.id}-{status.gang.attempt}"
                 status.model = self.hub.library.store_output(model, files, key)
         except Unavailable as error:

@@ -5,7 +5,7 @@ import secrets
 import socket
 import tempfile
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -57,7 +57,7 @@ class Tasks(Workloads[TaskSpec]):
         if dry_run:
             return self._view(record)
         if machine:
-            self._flush(machine)
+            record.status.notices = self._flush(machine)
         with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
             folder = Path(temporary, "task")
             for key, files, where in (
@@ -126,17 +126,20 @@ class Tasks(Workloads[TaskSpec]):
             spec.program = replace(spec.program, target=target)  # the task sees it there too
         return spec, snapshot_files(source, carried)
 
-    def _flush(self, machine: MachineRecord) -> None:
-        """The task reads the machine's mounts from their sources, so those must be up to date."""
-        pending, errors = machine.status.sync.pending, machine.status.sync.errors
+    def _flush(self, machine: MachineRecord) -> list[str]:
+        """The task reads the machine's mounts from their sources. Gives warnings of what lags."""
+        sync = asdict(machine.status.sync)
         if machine.status.state == "running":
-            synced = self.hub.machines.agent(machine.name).call("POST", "sync", json={})
-            pending, errors = synced["pending"], synced["errors"]
-        if pending and errors:
+            sync = self.hub.machines.agent(machine.name).call("POST", "sync", json={})
+        if sync["pending"] and sync["errors"]:
             raise Conflict(
-                f"The task would miss {pending} change(s) in the mounts of {machine.name!r} that "
-                f"have not reached their storage. {errors[0]}"
+                f"The task would miss {sync['pending']} change(s) in the mounts of "
+                f"{machine.name!r} that have not reached their storage. {sync['errors'][0]}"
             )
+        return [
+            f"{path} is still open for writing in {machine.name}, so the task lacks its changes."
+            for path in sync["pending_files"][:5]
+        ]
 
     def _earlier_output(self, request: TaskRequest) -> dict[str, Path]:
         if request.resume is None or request.resume_snapshot:

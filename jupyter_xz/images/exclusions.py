@@ -50,7 +50,9 @@ _DRIVER = re.compile(
     r"|etc/ld\.so\.conf\.d/[\w-]*(nvcr|nvidia-container)[\w-]*\.conf"
 )
 _IN_A_PACKAGE = re.compile(r"-packages/(?<=site-packages/|dist-packages/)[^/]+/")
-_SETTINGS = re.compile(r"(^|/)(pip\.conf|uv\.toml|\.condarc|\.gitconfig)$|^etc/apt/sources\.list")
+_SETTINGS = re.compile(
+    r"(^|/)(pip\.conf|uv\.toml|\.condarc|\.gitconfig|\.git/config)$|^etc/apt/sources\.list"
+)
 _PASSWORD_IN_URL = re.compile(rb"https?://[^\s/@]+@")
 
 

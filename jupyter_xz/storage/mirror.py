@@ -35,9 +35,11 @@ from jupyter_xz.storage.changes import (
     renames,
     waves,
 )
+from jupyter_xz.storage.connection import Refused
 from jupyter_xz.storage.deletions import Deletions
 from jupyter_xz.storage.record import Record
 from jupyter_xz.storage.staging import Staging
+from jupyter_xz.storage.torn import RESERVE
 from jupyter_xz.storage.transfers import CONFLICT, UPLOAD, Transfers
 from jupyter_xz.storage.tree import TICK_NS, Scan, Tree, ancestors
 
@@ -46,7 +48,9 @@ _ROUNDS = 4  # a conflict copy, or a file that was written meanwhile, takes anot
 _OUTAGE = 8  # requests in a row that went unanswered
 _DOWNLOADS = 48  # at once. Uploads are fewer, since each holds up to a part in memory.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_RESERVE = 1 << 20  # bytes that downloads leave free, for the record
+_CUT_SHORT = (
+    "The disk was full, so it may be cut short. Write it again, or touch it if it is whole."
+)
 
 
 class Mirror:
@@ -130,6 +134,9 @@ class Mirror:
         """Confirm or undo the held deletions. The next pass carries it out."""
         with self._lock:
             self._deletions.confirm() if confirm else self._deletions.undo()
+
+    def writers_will_end(self) -> None:
+        self._transfers.torn.writers_will_end()
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -271,6 +278,9 @@ class Mirror:
             self._transfers.remove_folders(in_the_way, set(changes.push))
         blocked = clashing(changes.push, [p for p in changes.delete if p in bases] + changes.pull)
         self._transfers.again |= clashing(blocked, changes.pull)
+        torn = self._transfers.torn.on_a_full_disk(changes.push, scan)
+        self._failed.update(dict.fromkeys(torn, _CUT_SHORT))
+        blocked |= torn
         freed = sum(bases[path].stamp[1] for path in going if path in bases)
         paths = self._within_limit([p for p in changes.push if p not in blocked], scan, freed)
         for wave in waves(paths):
@@ -342,7 +352,7 @@ class Mirror:
             listing[p].size for p in paths if p not in bases or bases[p].etag != listing[p].etag
         )
         free = shutil.disk_usage(self._plan.folder).free
-        if size and size + _RESERVE > free:
+        if size and size + RESERVE > free:
             self._problems["space"] = (
                 f"It needs {format_size(size)} more disk space, and {format_size(free)} is free. "
                 "Free some, or mount it with :lazy."
@@ -367,11 +377,14 @@ class Mirror:
                     or getattr(error, "errno", 0) in _NO_ROOM
                 ):
                     missed.append(path)
+                elif isinstance(error, Refused):
+                    self._problems["refused"] = "The store refused some downloads."
                 raise
             done[0] += 1
             done[1] += listing[path].size
 
-        self._problems.pop("fetch", None)
+        for problem in ("fetch", "refused"):
+            self._problems.pop(problem, None)
         for wave in waves(paths):
             self._all(pull, wave, _DOWNLOADS)
         if missed or (self._halted and done[0] < len(paths)):
@@ -392,8 +405,9 @@ class Mirror:
         if problem := self._record.save():
             self._problems["record"] = problem
 
-    def require_filled(self) -> None:
-        if not self.filled:
+    def require_filled(self, *, whole: bool = False) -> None:
+        """With `whole`, a file that the store refused is an error too."""
+        if not self.filled or (whole and "refused" in self._problems):
             error = TooLarge if "space" in self._problems else Unavailable
             raise error(" ".join(self.status().errors) or "The download was cancelled.")
 

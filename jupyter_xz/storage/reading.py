@@ -57,9 +57,22 @@ def is_being_written(name: str, folder: int | None = None) -> bool:
         os.close(fd)
 
 
+def is_being_rewritten(path: str) -> bool:
+    """Whether it is open as `cp`, `>` and mode "w" open it. A database's mode "r+" is not that."""
+    with suppress(OSError):
+        return is_being_written(path) and os.O_WRONLY in _writers(os.lstat(path))
+    return False
+
+
 def _is_only_appended_to(status: os.stat_result) -> bool:
     """Whether all who hold the file open for writing can only add to its end, as to a log."""
-    appended = False
+    modes = _writers(status)
+    return bool(modes) and all(mode & os.O_APPEND for mode in modes)
+
+
+def _writers(status: os.stat_result) -> set[int]:
+    """The modes in which the file is open for writing."""
+    modes = set()
     for process in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
             for fd in os.listdir(f"/proc/{process}/fd"):
@@ -68,10 +81,8 @@ def _is_only_appended_to(status: os.stat_result) -> bool:
                         info = Path(f"/proc/{process}/fdinfo/{fd}").read_text().split()
                         flags = int(info[info.index("flags:") + 1], 8)
                         if flags & (os.O_WRONLY | os.O_RDWR):
-                            if not flags & os.O_APPEND:
-                                return False
-                            appended = True
-    return appended
+                            modes.add(flags & (os.O_WRONLY | os.O_RDWR | os.O_APPEND))
+    return modes
 
 
 def _trusted(stamp: Stamp) -> Stamp:

@@ -52,7 +52,7 @@ class Syncer:
             self._mirror, self._locks = mirror, [lock]
         return self._mirror
 
-    def open(self, progress: Callable[[str], None]) -> None:
+    def open(self, progress: Callable[[str], None], *, whole: bool = False) -> None:
         """Wait for the download. If the source is down, an earlier start's copy will do."""
         name = self.plan.mount.name
         while not (mirror := self._lead()):
@@ -66,20 +66,20 @@ class Syncer:
             progress(f"Comparing {name} with its source")
             mirror.progress = progress
             try:
-                self._fill(mirror)
+                self._fill(mirror, whole)
             except BaseException:
                 self.close()
                 raise
             mirror.progress = lambda text: None
         self._thread.start()
 
-    def _fill(self, mirror: Mirror) -> None:
+    def _fill(self, mirror: Mirror, whole: bool) -> None:
         for delay in _FIRST_TRIES:
             self._ending.wait(delay)
             mirror.sync(thorough=False)
             with suppress(Unavailable):
-                return mirror.require_filled()
-        return mirror.require_filled()
+                return mirror.require_filled(whole=whole)
+        return mirror.require_filled(whole=whole)
 
     def _run(self) -> None:
         while not self._ending.is_set():
@@ -137,6 +137,10 @@ class Syncer:
 
     def warnings(self) -> list[str]:
         return self._mirror.warnings() if self._mirror else []
+
+    def writers_will_end(self) -> None:
+        if self._mirror and not self._closed and not self.plan.mount.read_only:
+            self._mirror.writers_will_end()
 
     def cancel(self) -> None:
         """Give up a first download that is still running."""

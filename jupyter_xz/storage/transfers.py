@@ -14,6 +14,7 @@ from jupyter_xz.storage.base import LINK_MODE, PART, Busy, Changed, Content, Hea
 from jupyter_xz.storage.bucket import BucketStore
 from jupyter_xz.storage.changes import is_damaged, is_within
 from jupyter_xz.storage.record import Base, Record
+from jupyter_xz.storage.torn import Torn
 from jupyter_xz.storage.tree import FOLDER, Stamp, Tree, ancestors, same_file, stamp_of
 
 CONFLICT = "conflict:"  # starts the names of the record's notes on conflict copies
@@ -27,6 +28,7 @@ class Transfers:
         self._record = record
         self._store = store
         self._machine = machine.encode()[:64].decode(errors="ignore")
+        self.torn = Torn(tree, record)
         self.again: set[str] = set()  # paths that a step left for another look
 
     @property
@@ -45,6 +47,8 @@ class Transfers:
             raise BadInput("Its name is not UTF-8. Rename it.") from None
         base = self._record.files.get(path)
         self.abort(path)
+        if path in self.torn.cut:
+            return self._set_aside(path)
         try:
             with (
                 self._tree.parent(path) as (folder, name),
@@ -52,6 +56,7 @@ class Transfers:
             ):
                 if (stamp is FOLDER) != path.endswith("/"):
                     raise Busy("It was replaced meanwhile.")
+                self.torn.forget(path)
                 if base and _is_as_recorded(content, base):
                     self._record.set(path, base._replace(stamp=stamp))
                 else:
@@ -70,6 +75,20 @@ class Transfers:
             self.again.add(path)
         except Changed:
             self._after_refusal(path, base)
+        except Busy:
+            self.torn.watch(path)
+            raise
+        return None
+
+    def _set_aside(self, path: str) -> None:
+        """A fragment becomes a conflict copy, and the next fetch brings the whole one back."""
+        with self._tree.parent(path) as (folder, name):
+            if reading.is_being_written(name, folder):
+                raise Busy("It is open for writing.")
+        self._record.set(path, None)  # first, or a kill would leave what looks like a deletion
+        self._record.save()
+        self._tree.rename(path, self._conflict_name(path))
+        self.torn.forget(path)
 
     def abort(self, path: str) -> None:
         """End the multipart upload that a failure or a kill left open."""
@@ -93,6 +112,7 @@ class Transfers:
         if found and (found is FOLDER) == path.endswith("/"):
             self.again.add(path)  # it is back
             return
+        self.torn.forget(path)
         try:
             self._bucket.delete(path, None if path.endswith("/") else base.etag)
         except Changed:
@@ -163,10 +183,11 @@ class Transfers:
                     self._tree.create(draft, path)
                 elif found[0] == made[0] and _are_equal(draft, f"{self._tree.root}/{path}"):
                     made = found
-                else:
-                    unchanged = base and self._is_unchanged(path, found, base)
-                    aside = self._tree.swap(draft, path)
-                    self._discard(aside, path, found if unchanged else None)
+                elif base and self._is_unchanged(path, found, base):
+                    self._discard(self._tree.swap(draft, path), path, found)
+                else:  # never by way of the scratch folder, which a restart empties
+                    self._tree.rename(path, self._conflict_name(path))
+                    self._tree.create(draft, path)
                 placed = self._tree.stamp(path)
         stamp = placed if placed and same_file(placed, made) else made
         self._record.set(path, Base(stamp, head.etag, listed.modified))

@@ -48,8 +48,9 @@ def test_no_secret_reaches_any_blob(box):
     box.write("root/.bashrc", "export HF_TOKEN=canary-from-env")
     box.write("etc/pip.conf", "[global]\nindex-url = https://me:canary@packages.example/simple")
     box.write("root/.config/pip/pip.conf", "[global]\nindex-url = https://packages.example/simple")
+    box.write("opt/tool/.git/config", "[remote]\nurl = https://canary@git.example/tool")
     found = left_out(box, box.save(secrets={"HF_TOKEN": "canary-from-env"}))
-    assert set(found) == {*hidden, "root/.bashrc", "etc/pip.conf"}
+    assert set(found) == {*hidden, "root/.bashrc", "etc/pip.conf", "opt/tool/.git/config"}
     assert found["root/.bashrc"] == "holds the value of the secret HF_TOKEN"
     assert "canary" not in str(found)
     blobs = [path.read_bytes() for path in (box.store.root / "blobs/sha256").iterdir()]

@@ -82,6 +82,37 @@ def test_a_half_written_file_waits_for_its_writer(side, bucket):
     assert bucket.get("model") == b"new and whole"
 
 
+@pytest.mark.parametrize("ending", ["stop", "killed agent"])
+def test_a_fragment_never_replaces_the_whole_file(side, bucket, ending):
+    bucket.write("model", b"old and whole")
+    bucket.write("database", b"rows")
+    one = side()
+    with (
+        (one.files / "model").open("wb", buffering=0) as model,
+        (one.files / "database").open("r+b", buffering=0) as database,
+    ):
+        model.write(b"ne")
+        database.write(b"more rows")
+        one.mirror.writers_will_end() if ending == "stop" else one.sync()
+    if ending != "stop":
+        one.restart()
+    [copy] = [path.rpartition("/")[2] for path in one.sync(fetch=False).conflicts]
+    one.settle()
+    whole = {"model": b"old and whole", "database": b"more rows"}
+    assert bucket.read() == one.read() == whole | {copy: b"ne"}
+
+
+def test_a_refused_download_holds_up_a_task_but_not_a_machine(side, bucket, proxy):
+    bucket.write("open", b"1")
+    bucket.write("closed", b"2")
+    one = side(through=proxy, fill=False)
+    proxy.rule = lambda request: "/closed" in request.path and refusal(403, "AccessDenied")
+    assert one.sync().stale
+    one.mirror.require_filled()
+    with pytest.raises(XzError, match="closed"):
+        one.mirror.require_filled(whole=True)
+
+
 def test_a_small_file_rewritten_without_pause_is_always_whole(side, bucket):
     one, done = side(), threading.Event()
     wholes = [b"A" * 200_000, b"B" * 200_000]

@@ -66,6 +66,24 @@ def test_a_full_disk_still_starts_and_uploads_nothing_truncated(bucket, tmp_path
 
 
 @on_a_small_disk
+def test_a_write_that_the_disk_cut_short_is_not_uploaded(bucket, tmp_path):
+    bucket.write("model", b"old and whole")
+    one = Side(probe(bucket.location()), tmp_path / "one", "one")
+    one.settle()
+    (tmp_path / "filler").write_bytes(bytes(2 << 20))
+    with pytest.raises(OSError, match="No space"):
+        one.write({"model": bytes(3 << 20)})
+    assert "may be cut short" in " ".join(one.sync().errors)
+    (tmp_path / "filler").unlink()
+    assert one.sync().pending == 1
+    assert bucket.read() == {"model": b"old and whole"}
+    one.write({"model": b"new and whole"})
+    one.settle()
+    assert bucket.read() == {"model": b"new and whole"}
+    one.mirror.close()
+
+
+@on_a_small_disk
 def test_a_bucket_larger_than_the_disk_is_refused_before_any_download(bucket, tmp_path):
     bucket.write("a", b"1")
     bucket.write("big", bytes(5 << 20))
