@@ -1,0 +1,39 @@
+"""What earlier releases stored still opens, whole."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from jupyter_xz.storage.record import Base, Record
+from tests.support.hub import new_hub
+from tests.support.work import lines, sh
+
+STORED = Path(__file__).with_name("stored")
+
+
+def restore(dump, database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(dump.read_text())
+    return database
+
+
+def test_the_home_of_release_0_1(tmp_path):
+    home = shutil.copytree(STORED / "release-0.1", tmp_path / "xz")
+    restore(home / "hub.sql", home / "hub.db")
+    with new_hub(tmp_path) as hub:
+        assert (hub.task("done")["state"], lines(hub, "done")) == ("succeeded", ["hello"])
+        assert len(hub.api.call("GET", "tasks/done/events")) == 4
+        assert hub.api.call("GET", "queues/team")["flavor"] == "small"
+        assert "registry.example.com/team/tool:v1" in hub.xz("image", "show", "tool").stdout
+        hub.xz("task", "output", "done", "output")
+        hub.xz("model", "get", "weights", "model")
+        assert [(tmp_path / f / "answer").read_text() for f in ("output", "model")] == ["42\n"] * 2
+        hub.xz("machine", "start", "dev")
+        assert sh(hub, "dev", "echo $A $KEY $(cat ../mount/dataset/rows/*)") == "1 sample a,b"
+
+
+def test_a_sync_record_of_format_1(tmp_path):
+    with closing(Record(restore(STORED / "sync-record-1.sql", tmp_path / "record"))) as record:
+        assert record.files == {"a.txt": Base((0o100644, 3, 10, 11, 12), "etag", 1.5)}
+        assert record.notes("conflict:") == {"b.conflict.txt": "b.txt"}
