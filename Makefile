@@ -21,7 +21,7 @@ dev: .venv/developed
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@
 
-tools: ## The servers and the browser that the test tiers need
+tools: dev ## The servers and the browser that the test tiers need
 	for script in scripts/tools/*.sh; do bash "$$script" || exit; done
 
 lint: dev
@@ -33,7 +33,7 @@ lint: dev
 	npm run --silent typecheck
 
 test: dev tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TEST_ARGS)
 
 test-slow: dev tools
 	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate

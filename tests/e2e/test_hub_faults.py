@@ -55,7 +55,13 @@ def die_at(hub, step, *command):
     assert doomed.wait(120) == -9
 
 
-@pytest.mark.parametrize(("start", "stop"), list(zip(STARTING, STOPPING, strict=True)))
+@pytest.mark.parametrize(
+    ("start", "stop"),
+    [
+        pytest.param(*steps, marks=[pytest.mark.slow] * (index not in (1, 3)))
+        for index, steps in enumerate(zip(STARTING, STOPPING, strict=True))
+    ],
+)
 def test_a_machine_settles_wherever_the_hub_is_killed(hub, start, stop):
     hub.api.call("POST", "machines", json={"name": "dev"})
     die_at(hub, start, "machine", "start", "dev", "--no-wait")

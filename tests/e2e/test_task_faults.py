@@ -112,6 +112,7 @@ def test_a_hang_records_every_stack_and_restarts(hub, tmp_path):
         assert "stuck_here" in "\n".join(lines(hub, "hang", attempt=0, rank=rank))
 
 
+@pytest.mark.slow
 def test_the_elastic_torchrun_line_goes_on_with_fewer_nodes_and_grows(hub, tmp_path):
     script = """
         import os, time, torch, torch.distributed as dist

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 QUICKSTART = Path(__file__).parents[2] / "examples" / "quickstart.ipynb"
 
 
@@ -43,6 +45,7 @@ def test_a_dry_run_of_a_cell_creates_nothing(kernel, hub):
     assert not (kernel.folder / "xz-runs/dry").exists()
 
 
+@pytest.mark.slow
 def test_the_quickstart_learns_in_place_and_on_two_nodes(hub, tmp_path):
     assert not any(cell.get("outputs") for cell in json.loads(QUICKSTART.read_text())["cells"])
     notebook = tmp_path / QUICKSTART.name

@@ -180,6 +180,7 @@ def test_all_ranks_skip_the_same_damaged_checkpoint(tmp_path):
     assert [event.split()[0] for event in job.events()] == ["skipped", "loaded", "saved"]
 
 
+@pytest.mark.slow
 def test_a_save_may_outlast_torchruns_30_seconds(tmp_path):
     job = Job(tmp_path, save_seconds=32)
     job.run((0, 3, "forward", "SIGKILL"), grace=150)
