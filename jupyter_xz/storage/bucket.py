@@ -4,9 +4,8 @@ import mimetypes
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, cast
 
 from jupyter_xz.specs.base import iso
@@ -37,8 +36,6 @@ _WRITE_ID = "xz-write"
 _CHUNK = 256 << 10  # larger ones cost more, in fresh pages of memory
 _SMALL_PUT = 256 << 10  # obstore's time limit covers a whole body, even on a slow line
 _AT_ONCE_SECONDS = 2
-_RANGE = 10_000  # keys
-_MOST_RANGES = 8
 _MOST_PARTS = 10_000
 _LONGEST_KEY = 1024
 _PARTS_AT_ONCE = 8
@@ -52,7 +49,6 @@ class BucketStore:
         self._bucket, _, prefix = location.url[5:].partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._connection: Connection | None = None
-        self._cuts: Sequence[str] = []
 
     @property
     def _s3(self) -> Connection:
@@ -74,24 +70,14 @@ class BucketStore:
         return cast("dict[str, Any]", page)
 
     def _keys(self) -> dict[str, Listed]:
-        """Pages come one after another, so a long listing is cut at keys of the one before."""
-        ranges = list(pairwise([None, *self._cuts, None]))
-        parts: dict[str | None, dict[str, Listed]] = {after: {} for after, _ in ranges}
-        each(lambda ends: self._range(*ends, parts[ends[0]]), ranges)
-        found = {key: item for part in parts.values() for key, item in part.items()}
-        keys, size = list(found), max(_RANGE, len(found) // _MOST_RANGES + 1)
-        self._cuts = keys[size - 1 : -1 : size] if keys == sorted(keys) else []
-        return found
-
-    def _range(self, after: str | None, last: str | None, found: dict[str, Listed]) -> None:
+        found: dict[str, Listed] = {}
         start, cursor = len(self._prefix), None
-        options = {"StartAfter": self._prefix + after} if after else {}
         while True:
-            page = self._page(cursor, **options)
+            page = self._page(cursor)
             found.update((key[start:], item) for key, item in page["Listed"].items())
-            if not page.get("IsTruncated") or (last and next(reversed(found), "") >= last):
-                return
-            cursor, options = page["NextContinuationToken"], {}
+            if not page.get("IsTruncated"):
+                return found
+            cursor = page["NextContinuationToken"]
 
     def list(self) -> dict[str, Listed]:
         return {

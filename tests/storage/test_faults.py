@@ -102,19 +102,6 @@ def test_a_fragment_never_replaces_the_whole_file(side, bucket, ending):
     assert bucket.read() == one.read() == whole | {copy: b"ne"}
 
 
-@on_both_servers
-def test_a_listing_in_ranges_misses_no_key(bucket, monkeypatch):
-    monkeypatch.setattr("jupyter_xz.storage.bucket.PAGE", 2)
-    monkeypatch.setattr("jupyter_xz.storage.bucket._RANGE", 3)
-    names = [a + b + c for a in "de" for b in ("/", "-", "0/", " ") for c in "xyé"]
-    store, chance, present = open_store(bucket.location()), random.Random(1), set()
-    for _ in range(8):
-        for name in chance.sample(names, 8):
-            store.delete(name) if name in present else bucket.write(name, b"1")
-            present ^= {name}
-        assert {key for key in store.list() if key[-1] != "/"} == present
-
-
 def test_a_refused_download_holds_up_a_task_but_not_a_machine(side, bucket, proxy):
     bucket.write("open", b"1")
     bucket.write("closed", b"2")
