@@ -1,4 +1,4 @@
-"""`python -m jupyter_xz.agent PLAN_FILE`: what a runtime starts."""
+"""`python -m jupyter_xz.agent PLAN_FILE`, or in a pod `--pod PORT`: what a runtime starts."""
 
 import signal
 import sys
@@ -11,9 +11,16 @@ from jupyter_xz.specs.nodes import NodePlan
 
 
 def main() -> None:
-    file = Path(sys.argv[1])
-    plan = TypeAdapter(NodePlan).validate_json(file.read_bytes())
-    file.unlink()  # it holds secrets
+    pod = None
+    if sys.argv[1] == "--pod":
+        from jupyter_xz.agent.pod import Pod
+
+        pod = Pod(int(sys.argv[2]))
+        plan = pod.await_plan()
+    else:
+        file = Path(sys.argv[1])
+        plan = TypeAdapter(NodePlan).validate_json(file.read_bytes())
+        file.unlink()  # it holds secrets
     node: Node
     if plan.machine:
         from jupyter_xz.agent.machine import MachineNode
@@ -25,7 +32,11 @@ def main() -> None:
         node = TaskNode(plan, plan.task)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: node.leave())
-    node.run()
+    if pod:
+        pod.attach(node)
+        node.run(pod.farewell)
+    else:
+        node.run()
 
 
 if __name__ == "__main__":

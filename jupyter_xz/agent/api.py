@@ -6,10 +6,11 @@ import socket
 import socketserver
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
+from itertools import chain
 from typing import Any
 
 from pydantic_core import to_json
@@ -25,6 +26,18 @@ class Takeover:
     """A route's reply when it wants the connection itself."""
 
     use: Callable[[socket.socket], None]
+
+
+def sending(chunks: Iterable[bytes]) -> Takeover:
+    """A reply of any size. It comes in chunks, so that one that is cut short shows as such."""
+
+    def send(connection: socket.socket) -> None:
+        with suppress(OSError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            for chunk in chain(filter(None, chunks), [b""]):
+                connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+
+    return Takeover(send)
 
 
 class _Server(socketserver.ThreadingTCPServer):

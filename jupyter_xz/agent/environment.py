@@ -34,12 +34,12 @@ def prepare(plan: NodePlan) -> Environment:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus)
     folder, path = Path(plan.state, "env"), variables.get("PATH", os.defpath)
     if plan.image.runtime == "container":
-        python, first = adopt(folder), []
         variables["PATH"] = os.pathsep.join([path, str(folder / "bin")])
-    else:
-        _layer(folder)
-        python, first = str(folder / "bin" / "python"), [str(folder / "bin"), _host_scripts()]
-        variables |= {"VIRTUAL_ENV": str(folder), "PATH": os.pathsep.join([*first, path])}
+        variables |= plan.env | plan.secrets
+        return Environment(adopt(folder, variables), folder, [], variables)
+    _layer(folder)
+    python, first = str(folder / "bin" / "python"), [str(folder / "bin"), _host_scripts()]
+    variables |= {"VIRTUAL_ENV": str(folder), "PATH": os.pathsep.join([*first, path])}
     return Environment(python, folder, first, variables | plan.env | plan.secrets)
 
 

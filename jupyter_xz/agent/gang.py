@@ -22,8 +22,10 @@ class _Heard:
 class Leader:
     """`now` is Unix time, for what is shown and stored. `tick` is monotonic, for timeouts."""
 
-    def __init__(self, spec: TaskSpec, state: GangState) -> None:
+    def __init__(self, spec: TaskSpec, state: GangState, *, gathers: bool = False) -> None:
+        """If it `gathers`, the nodes share no folder, and fetch the files before each attempt."""
         self.state = state
+        self._gathers = gathers
         self.events: list[Event] = []
         self._spec = spec
         self._fewest, _ = node_range(spec.nodes)
@@ -82,12 +84,18 @@ class Leader:
         if len(ready) < max(self._fewest, 0 if state.history else len(live)):
             return
         ranks = sorted(ready, key=lambda key: self._members[key].slot)
+        if self._gathers and state.gathering != ranks:
+            self._set(gathering=ranks)
+            return
+        if self._gathers and any(report.gathered != state.serial for report in ready.values()):
+            return
         attempt = max(state.attempt, *(report.attempt for report in ready.values())) + 1
         limit = self._spec.time_limit
         self._set(
             action="run",
             attempt=attempt,
             ranks=ranks,
+            gathering=[],
             master_addr=self._members[ranks[0]].ip,
             master_port=ready[ranks[0]].free_port,
             reason="",

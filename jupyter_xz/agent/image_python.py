@@ -1,6 +1,7 @@
 """Make a container image's own Python ready to run kernels, training and `jupyter xz`."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -13,12 +14,13 @@ from jupyter_xz.specs.images import TOOLBOX
 
 _ASK = (
     "import json, site, sys, sysconfig; print(json.dumps("
-    "[sys.version_info[:2], sysconfig.get_path('purelib'), site.getusersitepackages()]))"
+    "[sys.version_info[:2], sysconfig.get_path('purelib'), "
+    "site.ENABLE_USER_SITE and site.getusersitepackages()]))"
 )
 _COMMANDS = {"jupyter": "jupyter_core.command", "jupyter-xz": "jupyter_xz.cli"}
 
 
-def adopt(folder: Path) -> str:
+def adopt(folder: Path, variables: dict[str, str]) -> str:
     """Return the image's Python. `folder`/bin gets the commands that the image may lack."""
     python = shutil.which("python3") or shutil.which("python")
     if not python:
@@ -30,7 +32,15 @@ def adopt(folder: Path) -> str:
     if (major, minor) < (3, 10):
         raise XzError(f"The image has Python {major}.{minor}. Use one with 3.10 or later.")
     # These files are older than the baseline, so no saved image holds them.
-    _leave("jupyter-xz-toolbox.pth", f"{TOOLBOX}/hook\nimport jupyter_xz_hook\n", sites)
+    hook = f"{TOOLBOX}/hook"
+    try:
+        _leave(
+            "jupyter-xz-toolbox.pth", f"{hook}\nimport jupyter_xz_hook\n", [*filter(None, sites)]
+        )
+    except XzError:  # a virtual environment of root's, under another user
+        _leave("sitecustomize.py", "import jupyter_xz_hook\n", [str(folder / "hook")])
+        paths = [variables.get("PYTHONPATH"), str(folder / "hook"), hook]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     for startup in Path(sys.prefix).glob("etc/ipython/startup/*.py"):  # it loads the magics
         places = ["/etc/ipython/startup", "~/.ipython/profile_default/startup"]
         _leave(startup.name, startup.read_text(), places)

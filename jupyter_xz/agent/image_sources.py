@@ -1,5 +1,6 @@
 """What an image is saved from: a `host` machine's environment, or a container's whole root."""
 
+import hashlib
 import json
 import os
 import re
@@ -140,6 +141,13 @@ class HostEnvironment(Source):
     def select(self, prefix: str = portable.PREFIX) -> tuple[Selection, str]:
         selection, software = super().select(prefix)
         return self._finish(selection, "this computer's own files and packages"), software
+
+    def whole(self) -> str:
+        """Names the software that `select_with_host` would take now."""
+        hosts = sorted(installed(map(Path, self._host_folders())))
+        return hashlib.sha256(
+            repr((self.plan.image.name, self.change(), hosts)).encode()
+        ).hexdigest()
 
     def select_with_host(self, python: str) -> Selection:
         """The whole environment and the host's packages, for a base image that has `python`."""

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from jupyter_xz.specs.nodes import FORMAT
@@ -12,7 +13,9 @@ _NAMES = {LogLine: "logs", Metrics: "metrics", Event: "events"}
 
 
 class Journal:
-    def __init__(self, folder: Path, mask: Callable[[str], str]) -> None:
+    def __init__(self, folder: Path, mask: Callable[[str], str], *, echo: bool = False) -> None:
+        """With `echo`, logs and events are printed too, as `kubectl logs` expects."""
+        self._echo = echo
         self.problem: str | None = None
         self._mask = mask
         self._lock = threading.Lock()
@@ -35,3 +38,8 @@ class Journal:
                 self._files[type(record)].write(line)
             except OSError as error:  # training goes on
                 self.problem = f"Some of the log was not written: {error.strerror}."
+            if self._echo and not isinstance(record, Metrics):
+                label = "jupyter-xz" if isinstance(record, Event) else f"rank {record.rank}"
+                text = entry.get("text", entry.get("message"))
+                with suppress(OSError):
+                    print(text if label == "rank None" else f"[{label}] {text}", flush=True)

@@ -24,9 +24,8 @@ _MOST_NAMED = 100
 class Mounts:
     def __init__(self, plan: NodePlan) -> None:
         self._plan = plan
-        self._syncers = [
-            Syncer(mount, plan.name) for mount in plan.mounts if mount.method == "copy"
-        ]
+        writer = f"node{plan.slot}-{plan.name}" if plan.pod and plan.task else plan.name
+        self.syncers = [Syncer(mount, writer) for mount in plan.mounts if mount.method == "copy"]
         self._locks: list[BinaryIO] = []
         self._over_limit: dict[str, str] = {}
         self._closed = threading.Event()
@@ -38,7 +37,7 @@ class Mounts:
                 if (lock := try_lock(Path(plan.writers_lock), shared=True)) is None:
                     raise Conflict(f"{plan.mount.name} is being sealed. Start again.")
                 self._locks.append(lock)
-        for syncer in self._syncers:
+        for syncer in self.syncers:
             try:
                 syncer.open(progress, whole=self._plan.task is not None)
             except OSError as error:
@@ -48,23 +47,23 @@ class Mounts:
 
     def writers_will_end(self) -> None:
         """Call it before ending programs, so that no fragment of theirs replaces a whole file."""
-        for syncer in self._syncers:
+        for syncer in self.syncers:
             syncer.writers_will_end()
 
     def cancel(self) -> None:
         """Make a running `open` give up."""
-        for syncer in self._syncers:
+        for syncer in self.syncers:
             syncer.cancel()
 
     def close(self) -> None:
         self._closed.set()
-        each(Syncer.close, self._syncers, 4)
+        each(Syncer.close, self.syncers, 4)
         for lock in self._locks:
             lock.close()
 
     def status(self) -> SyncStatus:
         total = SyncStatus(unsynced=self._unsynced())
-        for syncer in self._syncers:
+        for syncer in self.syncers:
             total.add(syncer.status())
         for plan in self._plan.mounts:
             if plan.method == "lazy":
@@ -86,7 +85,7 @@ class Mounts:
                 f"In no mount, so never uploaded and removed at stop: {some(unsynced)}. "
                 "Move what you need into a mount, /work/cache or /work/share."
             )
-        for syncer in self._syncers:
+        for syncer in self.syncers:
             mount = syncer.plan.mount
             found += syncer.warnings()
             if not mount.read_only:
@@ -105,7 +104,7 @@ class Mounts:
         if request.mount is not None and not paths:
             known = some(mount.path for mount in mounts) or "none"
             raise NotFound(f"Nothing is mounted as {request.mount!r}. Its mounts: {known}.")
-        chosen = [syncer for syncer in self._syncers if syncer.plan.mount.path in paths]
+        chosen = [syncer for syncer in self.syncers if syncer.plan.mount.path in paths]
         if request.deletions and not any(syncer.status().held for syncer in chosen):
             raise Conflict(f"No deletions are waiting, so there is nothing to {request.deletions}.")
 
@@ -120,7 +119,8 @@ class Mounts:
 
     def _unsynced(self) -> list[str]:
         """What the user put under /work/mount beside the mounts."""
-        mounts = {plan.mount.path.removeprefix(f"{MOUNT_ROOT}/") for plan in self._plan.mounts}
+        paths, root = (plan.mount.path for plan in self._plan.mounts), f"{MOUNT_ROOT}/"
+        mounts = {path.removeprefix(root) for path in paths if path.startswith(root)}
         kinds = {path.partition("/")[0] for path in mounts}
         found: list[str] = []
         for folder in ("", *(f"{kind}/" for kind in kinds)):

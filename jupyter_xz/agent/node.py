@@ -4,6 +4,7 @@ import os
 import threading
 import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -55,7 +56,8 @@ class Node(ABC):
     def work(self, environment: Environment) -> None:
         """Do what the node is for, until that ends or `stopping` is set."""
 
-    def run(self) -> None:
+    def run(self, farewell: Callable[[NodeStatus], int] = lambda last: 0) -> None:
+        """Never returns. `farewell` hears the last status, and gives the exit status."""
         serve(str(Path(self.plan.sockets, AGENT_SOCKET)), self.plan.token, self.routes)
         failure = None
         try:
@@ -75,7 +77,7 @@ class Node(ABC):
         if failure:
             last.phase, last.reason = "failed", self.mask(failure)
         write_private(Path(self.plan.folder, STATUS_FILE), to_json(last))
-        os._exit(0)  # a download that a stop cut short may still hold a thread
+        os._exit(farewell(last))  # a download that a stop cut short may still hold a thread
 
     def status(self) -> NodeStatus:
         warnings = self.state.warnings + self.mounts.warnings() + self.saves.warnings()
@@ -137,6 +139,7 @@ class Node(ABC):
             self.saves.open(self.progress)
         self.prepared(environment)
         self.mounts.open(self.progress)
+        self.state.mounted = not self.stopping.is_set()
         self.progress("")
         return environment
 

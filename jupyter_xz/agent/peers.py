@@ -18,6 +18,8 @@ from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.tasks import TaskSpec
 
 _STATE, _REPORT, _MEMBERS = TypeAdapter(GangState), TypeAdapter(Report), TypeAdapter(list[Member])
+_REQUEST_SECONDS = 2  # a call to a dead leader holds up the node for this long
+_RECENT_SECONDS = 5
 
 
 class Peers:
@@ -30,12 +32,17 @@ class Peers:
         self.stop_wanted = False
         self._id = plan.id
         self._spec = spec
+        self._gathers = plan.pod is not None
+        self._heard_at: dict[str, float] = {}
         self._journal = journal
         self._leader: Leader | None = None
         self._lock = threading.RLock()
         self._answered_at = time.monotonic()
         self._client = httpx.Client(
-            headers={"Authorization": f"token {plan.token}"}, verify=False, trust_env=False
+            headers={"Authorization": f"token {plan.token}"},
+            timeout=_REQUEST_SECONDS,
+            verify=False,
+            trust_env=False,
         )
         me = next(member for member in plan.members if member.id == plan.id)
         routes = {
@@ -47,6 +54,11 @@ class Peers:
     @property
     def cut_off(self) -> bool:
         return time.monotonic() > self._answered_at + SILENT_SECONDS
+
+    @property
+    def heard(self) -> list[str]:
+        since = time.monotonic() - _RECENT_SECONDS
+        return sorted(key for key, at in self._heard_at.copy().items() if at > since)
 
     @property
     def may_exit(self) -> bool:
@@ -67,14 +79,16 @@ class Peers:
             self._accept(_STATE.validate_json(reply))
         else:
             return False
-        self._answered_at = time.monotonic()
+        self._answered_at = self._heard_at[leader.id] = time.monotonic()
         return True
 
     def _lead(self, report: Report) -> GangState:
+        self._heard_at[report.id] = time.monotonic()
         with self._lock:
             if self.members[0].id != self._id:
                 raise Unavailable("This node does not lead yet.")
-            leader = self._leader = self._leader or Leader(self._spec, self.state)
+            leader = self._leader or Leader(self._spec, self.state, gathers=self._gathers)
+            self._leader = leader
             leader.hear(report, time.monotonic())
             state = leader.decide(self.members, self.stop_wanted, time.time(), time.monotonic())
             while leader.events:

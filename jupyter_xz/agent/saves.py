@@ -8,11 +8,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jupyter_xz.agent.api import Takeover, sending
 from jupyter_xz.agent.image_sources import Container, HostEnvironment, Source
 from jupyter_xz.images.jobs import Job
 from jupyter_xz.images.layers import Unsteady, write_layer
 from jupyter_xz.images.picks import copy_picks, pick
 from jupyter_xz.images.selection import Selection
+from jupyter_xz.snapshots.archive import pack
 from jupyter_xz.specs.errors import BadInput, NotFound
 from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.saves import STAGING
@@ -42,6 +44,8 @@ class Saves:
         self._saves: dict[str, _Save] = {}
         self.routes: dict[str, Callable[[Body], object]] = {
             "save/change": lambda _: self._source.change(),
+            "save/whole": self._whole,
+            "save/fetch": self._fetch,
             "save/preview": self._preview,
             "save/start": self._start,
             "save/poll": self._poll,
@@ -82,8 +86,16 @@ class Saves:
 
     def _select(self, body: Body) -> tuple[Selection, str | None]:
         if body.get("base_python") and isinstance(self._source, HostEnvironment):
-            return self._source.select_with_host(body["base_python"]), None
+            return self._source.select_with_host(body["base_python"]), self._whole(body)
         return self._source.select()
+
+    def _whole(self, _: Body) -> str | None:
+        return self._source.whole() if isinstance(self._source, HostEnvironment) else None
+
+    def _fetch(self, body: Body) -> Takeover:
+        """A save as a tar, for a hub that shares no folder with this node."""
+        folder = self._staging(body["id"])
+        return sending(pack({str(path.relative_to(folder)): path for path in folder.rglob("*")}))
 
     def _preview(self, body: Body) -> Body:
         if body["kind"] == "image":

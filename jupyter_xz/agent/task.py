@@ -6,10 +6,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from jupyter_xz.agent.carrying import Carrying
 from jupyter_xz.agent.environment import Environment
 from jupyter_xz.agent.journal import Journal
 from jupyter_xz.agent.node import Node
 from jupyter_xz.agent.peers import Peers
+from jupyter_xz.launch.causes import is_hardware_fault
 from jupyter_xz.launch.run import Run, warm_up
 from jupyter_xz.specs.gang import GangState, Report
 from jupyter_xz.specs.nodes import NodePlan, NodeStatus
@@ -25,8 +27,12 @@ class TaskNode(Node):
     def __init__(self, plan: NodePlan, spec: TaskSpec) -> None:
         super().__init__(plan)
         self._spec = spec
-        self._journal = Journal(Path(plan.folder), self.mask)
+        self._journal = Journal(Path(plan.folder), self.mask, echo=plan.pod is not None)
         self._peers = Peers(plan, spec, self._journal)
+        self._carrying: Carrying | None = None
+        if plan.pod:
+            wake = self._peers.changed.set
+            self._carrying = Carrying(plan, plan.pod, self.mounts.syncers, self._journal, wake)
         self._run: Run | None = None
         self._attempt = -1
         self._label = ""  # what this node is called in the attempt, if it has peers
@@ -37,7 +43,11 @@ class TaskNode(Node):
     def status(self) -> NodeStatus:
         status, peers = super().status(), self._peers
         status.gang, status.members = peers.state, [member.id for member in peers.members]
+        status.heard = peers.heard
         status.warnings += filter(None, [self._journal.problem])
+        if self._carrying:
+            status.reason = self._carrying.reason or status.reason
+            status.warnings += filter(None, [self._carrying.problem])
         return status
 
     def stop(self) -> None:
@@ -54,6 +64,8 @@ class TaskNode(Node):
         while True:
             peers.changed.clear()
             state = peers.state
+            if self._carrying and state.action == "wait" and self.plan.id in state.gathering:
+                self._carrying.gather(state)
             self._follow(state, environment)
             busy = self._busy()
             report = self._report(state, busy)
@@ -93,15 +105,30 @@ class TaskNode(Node):
                 master_port=state.master_port,
             )
             self._attempt, self._withdrawn = state.attempt, None
+            if self._carrying:
+                self._carrying.begin(state.attempt)
+                copies = (mount.mount.path for mount in self.plan.mounts if mount.method == "copy")
+                spec.env["XZ_UNSHARED"] = "\n".join(copies) if spec.nnodes > 1 else ""
             self._label = f"Node {spec.node_rank}: " if spec.nnodes > 1 else ""
             self._run, self._port = Run(spec, self._journal.add), 0
 
     def _busy(self) -> bool:
-        return self._run is not None and self._run.wait(0) is None
+        if self._run is None:
+            return False
+        if (outcome := self._run.wait(0)) is None:
+            return True
+        if self._carrying is None:
+            return False
+        if is_hardware_fault(outcome) and not self.stopping.is_set():  # another host is needed
+            self.state.hardware_fault = self.state.reason = self.mask(outcome.message)
+            self.stopping.set()
+        return not self._carrying.store()
 
     def _report(self, state: GangState, busy: bool) -> Report:
         run = self._run
         outcome = self._withdrawn or ((run.failure if busy else run.wait(0)) if run else None)
+        if not busy and self._carrying and self._carrying.unstored:
+            outcome = self._carrying.unstored
         if outcome:
             label = "" if self._withdrawn else self._label
             message, detail = label + self.mask(outcome.message), self.mask(outcome.detail)
@@ -116,11 +143,14 @@ class TaskNode(Node):
             free_port=self._port,
             outcome=outcome,
             progress=run.progress if run else None,
+            gathered=self._carrying.gathered if self._carrying else -1,
         )
 
     def _run_spec(self, environment: Environment) -> RunSpec:
         plan, spec = self.plan, self._spec
         workdir, output = Path(plan.work, "cache", spec.workdir), Path(plan.work, "output")
+        asked = sum(plan.resources.accelerators.values())
+        accelerators = asked if plan.pod else len(plan.gpus or ())
         return RunSpec(
             program=spec.program,
             python=environment.python,
@@ -128,7 +158,7 @@ class TaskNode(Node):
             output_dir=str(output),
             log_dir=os.path.join(workdir, spec.log_dir) if spec.log_dir else str(output / "logs"),
             env=environment.variables | {"XZ_RUN_ID": Path(plan.state).name},
-            nproc=spec.nproc or len(plan.gpus or ()) or 1,
+            nproc=spec.nproc or accelerators or 1,
             node_addr=next(member.ip for member in plan.members if member.id == plan.id),
             master_port=self._port or 1,
             grace=parse_duration(spec.grace),

@@ -10,7 +10,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from urllib.request import parse_http_list, parse_keqv_list
@@ -90,6 +90,18 @@ class Repository:
             content=lambda: store.path(manifest).read_bytes(),
         )
         return f"{self._reference}@{manifest}"
+
+    def has_image(self) -> bool:
+        self._scopes = [f"repository:{self._reference.repository}:pull"]
+        path = f"manifests/{self._reference.digest or self._reference.tag}"
+        return self._request("HEAD", path, headers={"Accept": _ACCEPT}, allowed=404).is_success
+
+    def check_push(self) -> None:
+        """Open an upload and give it up, which leaves nothing in the registry."""
+        self._scopes = [f"repository:{self._reference.repository}:pull,push"]
+        opened = self._request("POST", "blobs/uploads/")
+        with suppress(XzError):
+            self._request("DELETE", opened.url.join(opened.headers.get("Location", "")), tries=1)
 
     def _upload(self, digest: str, path: Path, source: str | None) -> None:
         size, sent = path.stat().st_size, 0

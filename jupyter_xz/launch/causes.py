@@ -22,6 +22,10 @@ _ACCELERATOR = re.compile(
     r"|CUDNN_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)"
     r"|nccl(UnhandledCuda|System|Internal)Error|NCCL (error|Error).*unhandled (cuda|system) error"
 )
+# The rest of those may as well be a bug in the program.
+_HARDWARE = re.compile(
+    r"\b(ECC|NVLink|Xid|fallen off the bus|GPU is lost)\b|health check (?!.* code 12[67]\b)"
+)
 _PEER_GONE = re.compile(
     r"(gloo|Gloo).*(closed by|reset by|Broken pipe|refused|Read error"
     r"|[Ss]ocket (unexpectedly )?closed|connectFullMesh|pair closure)"
@@ -147,3 +151,7 @@ def oom_kills() -> int:
             if match := re.search(r"^oom_kill (\d+)", Path(counter).read_text(), re.MULTILINE):
                 return int(match[1])
     return 0
+
+
+def is_hardware_fault(outcome: Outcome) -> bool:
+    return outcome.cause == "accelerator" and bool(_HARDWARE.search(outcome.message))

@@ -1,10 +1,10 @@
-"""Where work runs: groups, flavors and queues."""
+"""Where work runs: flavors and queues."""
 
 from dataclasses import dataclass, field
 
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
-from jupyter_xz.specs.names import check_name
+from jupyter_xz.specs.names import check_name, check_object_name
 from jupyter_xz.specs.units import parse_size
 
 LOCAL = "local"
@@ -43,23 +43,24 @@ class QueueSpec(Spec):
     group: str = LOCAL
     flavor: str | None = None  # for work that names none
     limit: int | None = None  # nodes at once
+    kueue: str | None = None  # the LocalQueue that admits its tasks, in place of the hub
+    volcano: str | None = None  # or the Volcano queue that does
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        for name in ("kueue", "volcano"):
+            if (value := getattr(self, name)) is not None:
+                check_object_name(value, name)
+                if self.group == LOCAL:
+                    raise BadInput(f"{name} applies to a cluster's queue.", field=name)
+        if [self.limit, self.kueue, self.volcano].count(None) < 2:
+            raise BadInput("Give only one of limit, kueue and volcano: each decides who runs.")
         if self.limit is not None and self.limit < 1:
             raise BadInput("limit must be at least 1 node. Leave it out for none.", field="limit")
 
 
 @dataclass(kw_only=True)
 class Queue(QueueSpec):
+    total: int | None = None  # nodes of its flavor: the limit, or fewer by the namespace's quota
     used: int = 0  # nodes
     waiting: int = 0  # machines and tasks
-
-
-@dataclass(kw_only=True)
-class Group:
-    name: str
-    cpu: int
-    memory_bytes: int
-    accelerators: dict[str, int]
-    free_accelerators: dict[str, int]

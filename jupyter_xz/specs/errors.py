@@ -58,6 +58,10 @@ class Unavailable(XzError):
     http_status = 503
 
 
+class Outage(Unavailable):
+    """A cluster's API server cannot be asked. That says nothing about the work on the cluster."""
+
+
 class TrainingError(XzError):
     """A training run failed. The message leads with the first failing rank's error."""
 

@@ -32,6 +32,7 @@ class GangState:
     outcome: Outcome | None = None  # what ended the attempt
     deadline: float | None = None  # of the time limit
     history: list[Progress] = field(default_factory=list)
+    gathering: list[str] = field(default_factory=list)  # nodes that are to fetch the task's files
 
 
 @dataclass(kw_only=True)
@@ -45,3 +46,4 @@ class Report:
     free_port: int = 0
     outcome: Outcome | None = None
     progress: Progress | None = None
+    gathered: int = -1  # the serial of the decision for which it has fetched the files

@@ -1,7 +1,7 @@
 """Dev machines."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.mounts import Mount, SyncStatus
@@ -54,6 +54,8 @@ class Machine:
     sync: SyncStatus = field(default_factory=SyncStatus)
     accelerators: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # shown in the status and before a stop
+    node: str | None = None  # the cluster node that it runs on
+    manifests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run on a cluster
 
 
 @dataclass(kw_only=True)

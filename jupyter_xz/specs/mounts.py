@@ -7,6 +7,7 @@ from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.storages import Location
 
 MOUNT_ROOT = "/work/mount"
+SHARE = "/work/share"
 
 
 @dataclass(kw_only=True)
@@ -31,6 +32,7 @@ class MountPlan:
     folder: str  # holds the copy and its record, or rclone's cache
     size_limit: int | None = None
     writers_lock: str | None = None  # shared by all who may write, so that none is sealed out
+    carried: bool = False  # a task's own folder, of which each of its pods has a copy
 
 
 @dataclass(kw_only=True)

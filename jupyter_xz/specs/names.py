@@ -27,3 +27,12 @@ def check_variable(name: str, field: str) -> None:
             "Use letters, digits and '_', and no digit first.",
             field=field,
         )
+
+
+def check_object_name(name: str, field: str) -> None:
+    """The name of something in a Kubernetes cluster."""
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+        raise BadInput(
+            f"{name[:100]!r} is no Kubernetes name. Use lower-case letters, digits, '-' and '.'.",
+            field=field,
+        )

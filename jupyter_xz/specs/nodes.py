@@ -8,6 +8,7 @@ from jupyter_xz.specs.gang import GangState, Member
 from jupyter_xz.specs.images import ImagePlan
 from jupyter_xz.specs.machines import MachineSpec
 from jupyter_xz.specs.mounts import MountPlan, SyncStatus
+from jupyter_xz.specs.storages import Location
 from jupyter_xz.specs.tasks import TaskSpec
 
 # Agents outlive upgrades of the hub, so these files are formats: add fields with defaults only.
@@ -20,6 +21,10 @@ IDE_SOCKET = "ide.sock"
 HUB_SOCKET = "hub.sock"
 STOP_VARIABLE = "XZ_STOP_FILE"  # names a file that appears when the machine is stopping
 NODE_VARIABLE = "XZ_NODE_ID"  # every process of a node inherits it
+JOURNALS = ("logs.jsonl", "metrics.jsonl", "events.jsonl")
+POD_STATE = "/var/lib/jupyter-xz"  # a pod's own folder, which goes with it
+POD_COPIES = "/var/lib/jupyter-xz-mounts"  # its copies of mounts. A machine's are on a claim.
+TOKEN_VARIABLE = "XZ_NODE_TOKEN"  # how a pod gets the token, before it has a plan
 
 
 @dataclass(kw_only=True)
@@ -29,6 +34,14 @@ class Bind:
     source: str
     target: str
     read_only: bool = False
+
+
+@dataclass(kw_only=True)
+class PodPlan:
+    """What a node needs that shares no file with the hub."""
+
+    exchange: Location = field(repr=False)  # the machine's or task's folder in the group's storage
+    files: dict[str, str] = field(default_factory=dict)  # to write first, such as certificates
 
 
 @dataclass(kw_only=True)
@@ -56,6 +69,7 @@ class NodePlan:
     slot: int = 0
     members: list[Member] = field(default_factory=list)
     gang: GangState = field(default_factory=GangState)
+    pod: PodPlan | None = None
 
 
 @dataclass(kw_only=True)
@@ -69,3 +83,6 @@ class NodeStatus:
     pid: int | None = None
     gang: GangState | None = None
     members: list[str] = field(default_factory=list)  # the ids of the nodes that it knows
+    heard: list[str] = field(default_factory=list)  # and of those that it has just heard from
+    mounted: bool = False  # its mounts were all opened, so `sync` counts every write
+    hardware_fault: str = ""  # why it left a computer that is not fit to train on

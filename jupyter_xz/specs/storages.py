@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
-from jupyter_xz.specs.names import check_name
+from jupyter_xz.specs.names import check_name, check_object_name
 
 EMBEDDED = "embedded"
+CLAIM = "pvc://"
 Addressing = Literal["auto", "path", "virtual"]
 # How a store wants the ETag of a conditional write, if it honours one at all.
 Conditions = Literal["quoted", "bare", "none"]
@@ -35,7 +36,7 @@ class StorageSpec(Spec):
     """A bucket needs exactly one of `keys`, `profile` and `anonymous`."""
 
     name: str
-    url: str  # s3://BUCKET[/PREFIX], or an absolute directory on the hub's computer
+    url: str  # s3://BUCKET[/PREFIX], pvc://CLAIM[/PATH], or a directory on the hub's computer
     endpoint: str | None = None
     region: str | None = None
     addressing: Addressing = "auto"  # auto: by path with an endpoint, else by host name
@@ -49,12 +50,17 @@ class StorageSpec(Spec):
         check_name(self.name)
         if self.url[:5].lower() == "s3://":
             self._check_bucket()
-        elif self.url.startswith("pvc://"):
-            raise BadInput("A pvc:// storage needs Kubernetes, which this hub lacks.", field="url")
+            return
+        if self.url[: len(CLAIM)].lower() == CLAIM:
+            claim, _, path = self.url[len(CLAIM) :].strip().partition("/")
+            check_object_name(claim, "url")
+            self.url = f"{CLAIM}{claim}/{clean_path(path, 'url')}".rstrip("/")
         elif not self.url.startswith("/") or not self.url.isprintable():
-            raise BadInput("A storage is s3://BUCKET[/PREFIX] or an absolute path.", field="url")
-        elif any((self.endpoint, self.region, self.ca_certificate, self.keys, self.profile)):
-            raise BadInput("A directory takes no endpoint, region, CA or keys.", field="url")
+            raise BadInput(
+                "A storage is s3://BUCKET[/PREFIX], pvc://CLAIM or an absolute path.", field="url"
+            )
+        if any((self.endpoint, self.region, self.ca_certificate, self.keys, self.profile)):
+            raise BadInput("Only a bucket takes an endpoint, region, CA or keys.", field="url")
 
     def _check_bucket(self) -> None:
         bucket, _, prefix = self.url[5:].strip().partition("/")
@@ -104,7 +110,7 @@ class Storage:
 
     name: str
     owner: str
-    kind: Literal["s3", "directory"]
+    kind: Literal["s3", "directory", "pvc"]
     url: str
     endpoint: str | None
     region: str | None
@@ -132,6 +138,10 @@ class Location:
     @property
     def is_bucket(self) -> bool:
         return self.url.startswith("s3://")
+
+    @property
+    def is_claim(self) -> bool:
+        return self.url.startswith(CLAIM)
 
     def below(self, path: str) -> "Location":
         return replace(self, url=f"{self.url.rstrip('/')}/{path}") if path else self

@@ -3,20 +3,23 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.mounts import Mount, SyncStatus
-from jupyter_xz.specs.names import check_name
+from jupyter_xz.specs.names import check_name, check_object_name
 from jupyter_xz.specs.runs import Goodput, LogLine, Metrics, Program
-from jupyter_xz.specs.units import parse_duration
+from jupyter_xz.specs.units import parse_duration, parse_size
 from jupyter_xz.specs.work import WorkSpec
 
 TaskState = Literal[
     "queued", "scheduling", "running", "stopping", "stopped", "succeeded", "failed", "expired"
 ]
 FINISHED: tuple[TaskState, ...] = ("stopped", "succeeded", "failed", "expired")
+Priority = Literal["low", "normal", "high", "urgent"]
+SHM_SIZE = "4GiB"
+MOST_PORTS = 16
 MAX_NODES = 256
 MAX_NPROC = 256
 MAX_TAIL = 100_000
@@ -39,6 +42,13 @@ class TaskSpec(WorkSpec):
     hang_timeout: str | None = None
     health_check: str | None = None
     time_limit: str | None = None
+    priority: Priority = "normal"
+    ports: list[int] = field(default_factory=list)  # to reach each node at, from outside
+    # The rest apply on a cluster.
+    placement: Literal["spread", "bestfit"] | None = None
+    on: list[str] = field(default_factory=list)  # the only cluster nodes to use
+    shm_size: str = SHM_SIZE
+    network: list[str] = field(default_factory=list)  # host, RESOURCE=N or an attachment's name
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +67,23 @@ class TaskSpec(WorkSpec):
         place = PurePosixPath(self.workdir)
         if place.is_absolute() or ".." in place.parts or "\0" in self.workdir:
             raise BadInput("workdir must be a relative path with no '..'.", field="workdir")
+        self._check_placement()
+
+    def _check_placement(self) -> None:
+        self.ports = list(dict.fromkeys(self.ports))
+        if len(self.ports) > MOST_PORTS or not all(0 < port < 65536 for port in self.ports):
+            raise BadInput(f"Give up to {MOST_PORTS} ports, from 1 to 65535.", field="ports")
+        for host in self.on:
+            check_object_name(host, "on")
+        if not parse_size(self.shm_size, "shm_size"):
+            raise BadInput("shm_size must be above 0.", field="shm_size")
+        for word in self.network:
+            if not re.fullmatch(r"[\w./@-]{1,300}(=\d{1,4})?", word, re.ASCII):
+                raise BadInput(
+                    f"{word[:100]!r} is not a network. Write host, a resource such as rdma/hca=1, "
+                    "or the name of an attachment.",
+                    field="network",
+                )
 
 
 @dataclass(kw_only=True)
@@ -90,6 +117,8 @@ class Instance:
     accelerators: list[str]
     ports: list[int]
     pid: int | None  # of its agent, on this computer
+    endpoints: dict[str, str] = field(default_factory=dict)  # HOST:PORT for each of spec.ports
+    pod: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -111,6 +140,7 @@ class Task:
     mounts: list[Mount] = field(default_factory=list)
     sync: SyncStatus = field(default_factory=SyncStatus)
     warnings: list[str] = field(default_factory=list)
+    manifests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run on a cluster
 
 
 @dataclass(kw_only=True)

@@ -1,7 +1,8 @@
 """What machines and tasks both ask for."""
 
+import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
@@ -11,6 +12,7 @@ HOST_IMAGE = "host"
 Access = Literal["private", "read", "write"]
 Kind = Literal["machine", "task"]
 _LONGEST_VALUE = 100_000  # Linux refuses to start a program with a variable over 128 KiB
+_LARGEST_TEMPLATE = 100_000
 
 
 @dataclass(kw_only=True)
@@ -27,11 +29,25 @@ class WorkSpec(Spec):
     code: list[str] = field(default_factory=list)
     storages: list[str] = field(default_factory=list)
     access: Access = "private"
+    pod_template: dict[str, Any] = field(default_factory=dict)  # merged into each of its pods
 
     def __post_init__(self) -> None:
+        check_pod_template(self.pod_template)
         check_environment(self.env, "env")
         for name in self.secrets:
             check_variable(name, "secrets")
+
+
+def check_pod_template(template: dict[str, Any]) -> None:
+    parts = ("metadata", "spec")
+    if not all(key in parts and isinstance(part, dict) for key, part in template.items()):
+        raise BadInput(
+            "A pod template has only the sections `metadata` and `spec`.", field="pod_template"
+        )
+    if len(json.dumps(template)) > _LARGEST_TEMPLATE:
+        raise BadInput(
+            f"A pod template is at most {_LARGEST_TEMPLATE:,} bytes.", field="pod_template"
+        )
 
 
 def check_environment(variables: dict[str, str], field: str) -> None:

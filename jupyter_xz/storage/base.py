@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
-from jupyter_xz.specs.errors import Conflict, XzError
+from jupyter_xz.specs.errors import BadInput, Conflict, XzError
 from jupyter_xz.specs.storages import Listing, Location
 
 PART = 8 << 20  # no more of one file is read at a time
@@ -88,6 +88,8 @@ def open_store(location: Location) -> Store:
     from jupyter_xz.storage.bucket import BucketStore
     from jupyter_xz.storage.directory import DirectoryStore
 
+    if location.is_claim:
+        raise BadInput(f"Only pods reach {location.url}. Mount it in a machine or a task.")
     return BucketStore(location) if location.is_bucket else DirectoryStore(location.url)
 
 

@@ -295,6 +295,16 @@ class BucketStore:
         with suppress(NotFound), self._s3.errors():
             self._s3.boto.delete_object(**self._at(key), **condition)
 
+    def copy(self, key: str, target: str) -> None:
+        """Within the store, with the mode."""
+        if head := self.head(key):
+            with self._s3.errors():
+                self._s3.boto.copy(
+                    {"Bucket": self._bucket, "Key": self._prefix + key},
+                    **self._at(target),
+                    ExtraArgs={"Metadata": {_MODE: f"{head.mode:o}"}},
+                )
+
     def clear(self) -> None:
         # One by one, since stores disagree on the checksum that a bulk deletion must carry.
         keys = self._keys()

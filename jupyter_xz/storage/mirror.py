@@ -85,6 +85,8 @@ class Mirror:
         self._answered = False
         self.on_folder: Callable[[str], None] | None = None
         self.progress: Callable[[str], None] = lambda text: None
+        # It may take paths out of a pass's changes, and returns those that are only put off.
+        self.screen: Callable[[Changes], set[str]] = lambda changes: set()
 
     @property
     def filled(self) -> bool:
@@ -95,6 +97,10 @@ class Mirror:
     def size(self) -> int:
         """In files."""
         return len(self._record.files)
+
+    @property
+    def pending(self) -> set[str]:
+        return self._pending.copy()
 
     @property
     def unreachable(self) -> bool:
@@ -174,13 +180,14 @@ class Mirror:
         for group in (changes.push, changes.delete, changes.pull, changes.drop):
             group[:] = [path for path in group if path not in flying]
         self._start_afresh(scope, scan, changes, listing is not None)
+        put_off = self.screen(changes)
 
         self._drop(changes.drop, listing or {})
         if self._plan.mount.read_only:
             self._ignored.update(changes.push)
             changes.pull += changes.delete if listing is not None else []
         else:
-            self._pending = {*changes.push, *changes.delete, *flying}
+            self._pending = {*changes.push, *changes.delete, *flying, *put_off}
             self._send(changes, scan, scope is None, thorough, logs)
         self._fetch(changes.pull, scan, listing)
         self._tidy_up(flying)
@@ -268,7 +275,10 @@ class Mirror:
             self._deletions.files_were_added()
         deleted = [path for path in changes.delete if path not in moved]
         emptied = not (scan.entries if whole or not deleted else os.listdir(self._tree.root))
-        allowed = self._deletions.allow(deleted, emptied=emptied, at_once=thorough)
+        if self._plan.carried:  # nobody is there to confirm a mass deletion
+            allowed = set(deleted)
+        else:
+            allowed = self._deletions.allow(deleted, emptied=emptied, at_once=thorough)
         self._pending -= self._deletions.held
 
         # Deletions follow the uploads that may replace them, unless they are in their way.

@@ -17,6 +17,8 @@ _STALE = "0" * 32
 
 def probe(location: Location) -> Location:
     """`location` with what was learnt filled in. Raises if it cannot even be read."""
+    if location.is_claim:  # which namespace it is in shows only when it is mounted
+        return location
     if not location.is_bucket:
         if not Path(location.url).is_dir() or not os.access(location.url, os.R_OK | os.X_OK):
             raise BadInput(f"{location.url} is not a directory that the hub can read.", field="url")

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.mounts import MountPlan, SyncStatus
 from jupyter_xz.storage.base import explain
+from jupyter_xz.storage.changes import Changes
 from jupyter_xz.storage.mirror import Mirror
 from jupyter_xz.storage.staging import Staging
 from jupyter_xz.storage.watch import Watcher
@@ -40,6 +41,7 @@ class Syncer:
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="sync", daemon=True)
         self._failure: str | None = None
+        self.screen: Callable[[Changes], set[str]] = lambda changes: set()  # see Mirror
 
     def _lead(self) -> Mirror | None:
         if self._mirror is None and (lock := self._staging.lock()):
@@ -48,7 +50,7 @@ class Syncer:
             except BaseException:
                 lock.close()
                 raise
-            mirror.on_folder = self._watcher.add
+            mirror.on_folder, mirror.screen = self._watcher.add, self.screen
             self._mirror, self._locks = mirror, [lock]
         return self._mirror
 
@@ -128,6 +130,19 @@ class Syncer:
                 if deletions:
                     self._mirror.settle_deletions(deletions == "confirm")
                 self._mirror.sync()
+
+    def flush(self) -> None:
+        with self._in_use:
+            if self._mirror and not self._closed and not self.plan.mount.read_only:
+                flush(self._mirror)
+
+    @property
+    def pending(self) -> set[str]:
+        return self._mirror.pending if self._mirror else set()
+
+    @property
+    def unreachable(self) -> bool:
+        return bool(self._mirror and self._mirror.unreachable)
 
     def status(self) -> SyncStatus:
         status = self._mirror.status() if self._mirror else SyncStatus()

@@ -42,6 +42,11 @@ def _count(value: Any, name: str, least: int) -> int:
     return operator.index(value)
 
 
+def _is_each_nodes_own(directory: Path) -> bool:
+    folders = os.environ.get("XZ_UNSHARED", "").splitlines()
+    return any(map(directory.resolve().is_relative_to, folders))
+
+
 class Resume:
     """Continue training from the last completed step, and save that step when anything fails.
 
@@ -109,6 +114,11 @@ class Resume:
             check_device(state, name)
             files.check_loadable(state, f"{name}'s state_dict()")
         sharded = any(is_sharded(tensor) for state in states.values() for tensor in state.tensors)
+        if sharded and peers.size > 1 and _is_each_nodes_own(self.directory):
+            raise CheckpointError(
+                f"Sharded state needs one directory for all ranks, and each node has its own "
+                f"{self.directory}. Mount a pvc:// storage, and give a path in it as `directory`."
+            )
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             if not os.access(self.directory, os.R_OK | os.W_OK | os.X_OK):
