@@ -122,6 +122,7 @@ class Catalog:
         self.check_size(kind, spec, draft.size_bytes)
         draft.storage_id, draft.prefix = self._storages.id_of(spec.storage), f"xz/{kind}/{draft.id}"
         top = self._storages.location(draft.storage_id)
+        open_store(top)  # which refuses a claim
         if not top.writable:
             raise BadInput(f"{top.url} refuses writes. Choose another storage.", field="storage")
         location = top.below(draft.prefix)
@@ -145,6 +146,7 @@ class Catalog:
         draft = Draft(source="Upload", in_place=True, prefix=clean_path(prefix, "prefix"))
         draft.storage_id = self._storages.id_of(spec.storage)
         location = self._storages.location(draft.storage_id).below(draft.prefix)
+        open_store(location)  # which refuses a claim
         parts = (location.url if location.is_bucket else str(Path(location.url).resolve())).split(
             "/"
         )
@@ -253,6 +255,12 @@ class Catalog:
         )
         for callback in self.on_delete:
             callback(kind)
+
+    def abandon(self, storage_id: str, prefix: str) -> None:
+        """Remove a folder that a machine or a task had in a storage."""
+        with suppress(sqlite3.IntegrityError):  # it is noted already, or the storage is deleted
+            self._db.execute("INSERT INTO debris VALUES (?, ?)", storage_id, prefix)
+        self._sweep([(storage_id, prefix)])
 
     def _sweep(self, debris: builtins.list[tuple[str, str]]) -> None:
         """Remove folders of no version. One that cannot be reached waits for the next start."""

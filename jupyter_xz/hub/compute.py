@@ -1,20 +1,27 @@
-"""Groups, flavors and queues, and who gets room in them."""
+"""Flavors and queues, and who gets room in them."""
 
 import json
 import os
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import psutil
 
 from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.records import Record
-from jupyter_xz.specs.compute import GPU, LOCAL, Flavor, Group, Queue, QueueSpec, Resources
-from jupyter_xz.specs.errors import BadInput, Conflict, NotFound
-from jupyter_xz.specs.tasks import TaskSpec, node_range
+from jupyter_xz.runtimes.kubernetes.capacity import quota_room
+from jupyter_xz.runtimes.kubernetes.manifests import requests
+from jupyter_xz.specs.compute import GPU, LOCAL, Flavor, Queue, QueueSpec, Resources
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, Outage, XzError
+from jupyter_xz.specs.groups import Group, GroupSpec
+from jupyter_xz.specs.tasks import Priority, TaskSpec, node_range
 from jupyter_xz.specs.work import WorkSpec
+
+if TYPE_CHECKING:
+    from jupyter_xz.hub.cluster.groups import Groups
 
 
 @dataclass
@@ -40,16 +47,15 @@ def find_gpus() -> list[str]:
 
 class Compute:
     def __init__(
-        self, db: Database, gpus: list[str], work: Callable[[], list[Record[Any]]]
+        self, db: Database, gpus: list[str], work: Callable[[], list[Record[Any]]], groups: "Groups"
     ) -> None:
         """`work` lists all machines and the unfinished tasks."""
         self.gpus = gpus
         self._db = db
         self._work = work
+        self._groups = groups
 
-    def group(self, name: str) -> Group:
-        if name != LOCAL:
-            raise NotFound(f"There is no group named {name!r}. The only one is {LOCAL!r}.")
+    def local_group(self) -> Group:
         return Group(
             name=LOCAL,
             cpu=os.cpu_count() or 1,
@@ -75,13 +81,41 @@ class Compute:
 
     def queues(self) -> list[Queue]:
         work = self._work()
-        return [_with_use(spec, work) for spec in self._all("queue")]
+        return [self._with_total(_with_use(spec, work)) for spec in self._all("queue")]
 
     def queue(self, name: str) -> Queue:
-        return _with_use(self._one("queue", name), self._work())
+        return self._with_total(_with_use(self._one("queue", name), self._work()))
+
+    def queue_spec(self, name: str | None) -> QueueSpec:
+        return QueueSpec(**self._one("queue", name or LOCAL))
+
+    def group_of(self, spec: WorkSpec) -> GroupSpec | None:
+        """The cluster that work goes to. None for this computer, or if its queue is deleted."""
+        with suppress(NotFound):
+            if (group := self.queue_spec(spec.queue).group) != LOCAL:
+                return self._groups.spec(group)
+        return None
+
+    def is_delegated(self, spec: WorkSpec) -> bool:
+        queue = self.queue_spec(spec.queue)
+        return bool(queue.kueue or queue.volcano)
+
+    def _with_total(self, queue: Queue) -> Queue:
+        totals = [] if queue.limit is None else [queue.limit]
+        if queue.group != LOCAL:
+            with suppress(Outage):
+                quotas = self._quotas(queue.group, WorkSpec(flavor=queue.flavor), wait=True)
+                totals += [total for total, _, _ in quotas]
+        queue.total = min(totals, default=None)
+        return queue
+
+    def _quotas(self, group: str, spec: WorkSpec, *, wait: bool) -> list[tuple[int, int, str]]:
+        quotas = self._groups.cluster(group).objects("resourcequotas", wait=wait)
+        return list(quota_room(quotas.values(), requests(spec, self.resources(spec))))
 
     def add_queue(self, spec: QueueSpec) -> Queue:
-        self.group(spec.group)
+        if spec.group != LOCAL:
+            self._groups.spec(spec.group)
         if spec.flavor:
             self.flavor(spec.flavor)
         self._add("queue", spec)
@@ -105,11 +139,13 @@ class Compute:
 
     def check(self, spec: WorkSpec, nodes: int) -> None:
         """Fill in the queue and its flavor, and refuse what could never get room."""
-        queue = QueueSpec(**self._one("queue", spec.queue or LOCAL))
+        queue = self.queue_spec(spec.queue)
         spec.queue, spec.flavor = queue.name, spec.flavor or queue.flavor
         if queue.limit is not None and nodes > queue.limit:
             message = f"The queue {queue.name!r} allows {queue.limit} nodes at once, not {nodes}."
             raise BadInput(message, field="nodes")
+        if queue.group != LOCAL:
+            return
         for resource, count in self.resources(spec).accelerators.items():
             have = len(self.gpus) if resource == GPU else 0
             if count * nodes > have:
@@ -123,10 +159,12 @@ class Compute:
         """Up to `most` more nodes, or none. Call it in the transaction that stores them."""
         others = [other for other in self._work() if other.id != record.id]
         queue = _with_use(self._one("queue", record.spec.queue), [*others, record])
+        if queue.kueue or queue.volcano:  # they admit a Job of one size
+            return Room([] if record.status.nodes else [None] * fewest)
         each = self._gpus_each(record)
         for other in filter(_waits, others):
             # Whoever waits goes before a task that only wants to grow.
-            earlier = record.status.nodes or other.status.asked_at < record.status.asked_at
+            earlier = record.status.nodes or _turn(other) < _turn(record)
             same_queue = queue.limit is not None and other.spec.queue == queue.name
             if earlier and (same_queue or (each and self._gpus_each(other))):
                 return Room([], f"Waiting behind {other.kind} {other.name}")
@@ -134,6 +172,8 @@ class Compute:
         if count < fewest:
             use = f"{queue.used} of {queue.limit} in use"
             return Room([], f"Waiting for {fewest} node(s) in queue {queue.name}: {use}")
+        if queue.group != LOCAL:
+            return self._room_on_cluster(record, queue.group, others, fewest, count)
         if each is None:
             return Room([None] * count)
         free = self._free_gpus([*others, record])
@@ -143,10 +183,28 @@ class Compute:
             return Room([], f"Waiting for {fewest * each} GPU(s): {use}")
         return Room([free[index * each : (index + 1) * each] for index in range(count)])
 
+    def _room_on_cluster(
+        self, record: Record[Any], group: str, others: list[Record[Any]], fewest: int, count: int
+    ) -> Room:
+        """The scheduler knows what fits. Here it is seen to that two tasks never split the room."""
+        for total, free, use in self._quotas(group, record.spec, wait=False):
+            if total < fewest and not record.status.nodes:
+                raise XzError(f"{fewest} such node(s) can never start: {use}")
+            if (count := min(count, free)) < fewest:
+                return Room([], f"Waiting for {fewest} node(s): {use}")
+        for other in others if fewest > 1 else ():
+            ahead = other.status.cluster.placing and _turn(other)[0] <= _turn(record)[0]
+            if ahead and self.queue_spec(other.spec.queue).group == group:
+                return Room([], f"Waiting behind task {other.name}")
+        if fewest > 1:
+            record.status.cluster.placing = True
+        return Room([None] * count)
+
     def shortage(self, task: Record[TaskSpec]) -> str | None:
         """Say so if an even split of the GPUs leaves each node with none."""
         nodes = node_range(task.spec.nodes)[1]
-        if 0 < len(self.gpus) < nodes and self._gpus_each(task) is None:
+        unreserved = self._gpus_each(task) is None and not self.group_of(task.spec)
+        if 0 < len(self.gpus) < nodes and unreserved:
             return (
                 f"This computer has {len(self.gpus)} GPU(s), too few for {nodes} nodes to have "
                 "their own, so they get none. Ask for fewer nodes."
@@ -155,6 +213,8 @@ class Compute:
 
     def _gpus_each(self, record: Record[Any]) -> int | None:
         """None for work that names no flavor and no accelerator, which reserves nothing."""
+        if self.group_of(record.spec):
+            return None
         accelerators = self.resources(record.spec).accelerators
         return accelerators.get(GPU, 0) if record.spec.flavor or accelerators else None
 
@@ -189,7 +249,14 @@ def _waits(record: Record[Any]) -> bool:
     return record.status.state in ("queued", "starting") and not record.status.nodes
 
 
+def _turn(record: Record[Any]) -> tuple[int, float]:
+    """The lowest goes first."""
+    priority = get_args(Priority).index(getattr(record.spec, "priority", "normal"))
+    return -priority, record.status.asked_at
+
+
 def _with_use(spec: dict[str, Any], work: list[Record[Any]]) -> Queue:
     here = [record for record in work if record.spec.queue == spec["name"]]
-    used = sum(len(record.status.nodes) for record in here)
-    return Queue(**spec, used=used, waiting=sum(map(_waits, here)))
+    used = sum(len(record.status.nodes) for record in here if not record.status.cluster.suspended)
+    waiting = sum(_waits(record) or record.status.cluster.suspended for record in here)
+    return Queue(**spec, used=used, waiting=waiting)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jupyter_xz.hub.cluster.groups import Groups
+from jupyter_xz.hub.cluster.nodes import Pods
 from jupyter_xz.hub.compute import Compute, find_gpus
 from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.images import Images
@@ -70,19 +72,24 @@ class Hub:
         self.tasks = Tasks(self, tasks)
         self.snapshots = Snapshots(self.temporary / "snapshots")
         gpus = find_gpus() if settings.gpus is None else settings.gpus
-        self.compute = Compute(self.db, gpus, self._work)
+        self.groups = Groups(self)
+        self.compute = Compute(self.db, gpus, self.work, self.groups)
         self.library = Library(self.db, home, self.owner, self._library_users)
         self.images = Images(self)
         self.process = ProcessRuntime(home, sandbox=settings.sandbox, pass_env=settings.pass_env)
         self.container = ContainerRuntime(home, pass_env=settings.pass_env)
         self.nodes = Nodes(self)
+        self.pods = Pods(self)
         self.task_lifecycle = TaskLifecycle(self, tasks)
         steps = {"machine": MachineLifecycle(self, machines).step, "task": self.task_lifecycle.step}
         self.loop = Loop(self.db, steps, log)
         self.loop.start()
 
     def runtime(self, name: str) -> Runtime:
-        return self.container if name == "container" else self.process
+        return self.process if name == "process" else self.container
+
+    def nodes_of(self, record: Record[Any]) -> Nodes:
+        return self.pods if self.compute.group_of(record.spec) else self.nodes
 
     def discard(self, path: Path) -> None:
         """Move a folder out of the way at once, and remove it in the background."""
@@ -94,6 +101,8 @@ class Hub:
         """Let go of the state. Machines and tasks run on, and the next hub adopts them."""
         self.loop.close()
         self.nodes.close()
+        self.pods.close()
+        self.groups.close()
         self.images.close()
         self.library.close()
         self.db.close()
@@ -103,11 +112,18 @@ class Hub:
         self.db.execute("INSERT OR IGNORE INTO facts VALUES ('owner', ?)", _login_name())
         return str(self.db.execute("SELECT value FROM facts WHERE key = 'owner'")[0][0])
 
-    def _work(self) -> list[Record[Any]]:
+    def work(self) -> list[Record[Any]]:
+        """All machines, and the unfinished tasks."""
         return [*self.machines.records.every(), *self.tasks.records.every(active=True)]
 
     def _library_users(self) -> list[tuple[str, WorkSpec]]:
-        return [(f"{record.kind} {record.name}", record.spec) for record in self._work()]
+        users = [(f"{record.kind} {record.name}", record.spec) for record in self.work()]
+        for group in self.groups.specs():
+            storages = [group.storage] if group.storage else []
+            users.append(
+                (f"group {group.name}", WorkSpec(image=group.base_image, storages=storages))
+            )
+        return users
 
 
 def _login_name() -> str:

@@ -1,10 +1,11 @@
-"""What works on this computer, and why not."""
+"""What works on this computer and in each group, and why not."""
 
 import shutil
 from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING
 
+from jupyter_xz.hub.cluster import doctor
 from jupyter_xz.specs.units import format_size
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ def checks(hub: "Hub") -> list[Check]:
         _torch(),
         Check("containers", not engine, engine or "Images can run under the container engine."),
         Check("GPUs", gpus > 0, f"{gpus} found." if gpus else "None found. Training uses the CPU."),
+        *(
+            Check(*found)
+            for group in hub.groups.specs()
+            for found in doctor.checks(hub, group.name)
+        ),
     ]
 
 

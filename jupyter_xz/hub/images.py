@@ -148,11 +148,15 @@ class Images:
             return self.from_engine(found["Id"], found.get("RepoDigests") or [], job)
         return self._pull(image.reference, job)
 
-    def from_engine(self, image_id: str, addresses: list[str], job: Job) -> str:
-        """Bring the very image that the container engine has into the store."""
+    def from_engine(
+        self, image_id: str, addresses: list[str], job: Job, *, local: bool = True
+    ) -> str:
+        """Bring the very image that a container engine has into the store."""
         for version in (v for asset in self.catalog.list("image") for v in asset.versions):
             if version.details.get("base_id") == image_id:
                 return str(version.details["base"])
+        if not local:
+            return self._pull(addresses[0], job)
         # The registry's own layers are better: the engine's are compressed anew, so their digests
         # differ and a push would send them all. Podman files its own builds under localhost/.
         for address in addresses:

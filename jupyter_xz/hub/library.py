@@ -232,9 +232,11 @@ class Library:
                         if not _holds_writes(staging, deletions=True):
                             discard(staging.root)
 
-    def store_output(self, model: str, files: Iterable[tuple[Path, str]], key: str) -> str:
+    def store_output(
+        self, model: str, files: Iterable[tuple[Path, str]], key: str, storage: str | None
+    ) -> str:
         """Add a task's output to `model`, once for each `key`."""
-        self.catalog.add("model", AssetSpec(name=model), "Task", files, key=key)
+        self.catalog.add("model", AssetSpec(name=model, storage=storage), "Task", files, key=key)
         return f"{model}:{self.catalog.version_with_key('model', model, key)}"
 
     def close(self) -> None:

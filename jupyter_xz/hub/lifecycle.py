@@ -4,15 +4,21 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Generic
 
-from jupyter_xz.hub.records import ACTIVE, Record, Records, S
-from jupyter_xz.specs.errors import XzError
+from jupyter_xz.hub.cluster.objects import delete_claims
+from jupyter_xz.hub.records import ACTIVE, OnCluster, Record, Records, S
+from jupyter_xz.specs.errors import Outage, XzError
 from jupyter_xz.specs.gang import Ending
-from jupyter_xz.specs.mounts import SyncStatus
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
 
 RETRY_SECONDS = 10
+_WAITING = "What is shown may be out of date. "
+_LONGEST_PAUSE = 30  # before a task that found no room tries again
+
+
+class Requeue(Exception):
+    """Have a task give up its nodes and wait for room again. The message says why."""
 
 
 class Lifecycle(ABC, Generic[S]):
@@ -27,9 +33,22 @@ class Lifecycle(ABC, Generic[S]):
         record = self.records.by_id(key)
         if record is None:
             return False
+        try:
+            return self._step(record)
+        except Outage as error:
+            record.status.notices = [*_without_outage(record.status.notices), _WAITING + str(error)]
+            if record.status.state in ("queued", "starting", "scheduling"):
+                record.status.reason = str(error)
+            self.records.save(record, 0 if record.active else time.time() + RETRY_SECONDS)
+            return False
+
+    def _step(self, record: Record[S]) -> bool:
         status = record.status
+        status.notices = _without_outage(status.notices)
         if status.state not in ACTIVE:
             if record.wish == "delete":
+                self.release(record)
+                self.hub.pods.files.remove(record)
                 self.hub.discard(record.folder)
                 self.records.remove(record)
                 return False
@@ -38,6 +57,7 @@ class Lifecycle(ABC, Generic[S]):
                 return False
             status.asked_at, status.notices, status.reason = time.time(), [], ""
             status.ending = status.admitted_at = status.finished_at = None
+            status.cluster = OnCluster(storage=status.cluster.storage, claims=status.cluster.claims)
             self.begin(record)
         if status.state != "stopping":
             status.served = record.serial
@@ -46,6 +66,11 @@ class Lifecycle(ABC, Generic[S]):
             else:
                 try:
                     self.advance(record)
+                except Outage:
+                    raise
+                except Requeue as why:
+                    status.cluster.requeue = True
+                    self.end(record, "stopped", str(why))
                 except (XzError, OSError) as error:
                     self.end(record, "failed", str(error))
         if status.state == "stopping":
@@ -59,28 +84,33 @@ class Lifecycle(ABC, Generic[S]):
         status.state, status.ending, status.reason = "stopping", ending, reason
 
     def _finish(self, record: Record[S]) -> None:
-        status = record.status
+        status, nodes = record.status, self.hub.nodes_of(record)
+        self.hub.pods.abandon(record)
         if status.nodes:
-            done = self.hub.nodes.wind_down(record)
+            done = nodes.wind_down(record)
             self.take_note(record)
             if not done:
                 return
             status.last_nodes = list(status.nodes)
-            self.hub.nodes.remove_all(record)
-            status.sync = self._leftovers(record)
-        if self.conclude(record):
+            nodes.remove_all(record)
+            status.sync = nodes.leftovers(record)
+        again, status.cluster.requeue = status.cluster.requeue, False
+        if again and record.wish == "run" and status.ending == "stopped":
+            status.cluster.retries += 1
+            status.cluster.retry_at = time.time() + min(
+                2 ** min(status.cluster.retries, 9), _LONGEST_PAUSE
+            )
+            self.requeue(record)
+        elif self.conclude(record):
             status.state, status.finished_at = status.ending or "stopped", time.time()
 
     def _rest(self, record: Record[S]) -> float | None:
         """Look after work that is not running, and say when to look again."""
         if record.status.sync.pending:
-            record.status.sync = self._leftovers(record)
+            record.status.sync = self.hub.nodes_of(record).leftovers(record)
         if record.status.sync.pending:
             return time.time() + RETRY_SECONDS
         return self.tidy(record)
-
-    def _leftovers(self, record: Record[S]) -> SyncStatus:
-        return self.hub.library.leftovers(record.spec, record.kind, record.folder, record.name)
 
     @abstractmethod
     def begin(self, record: Record[S]) -> None:
@@ -101,3 +131,15 @@ class Lifecycle(ABC, Generic[S]):
     def tidy(self, record: Record[S]) -> float | None:
         """Clean up after resting work, and say when to do so again."""
         return None
+
+    def requeue(self, record: Record[S]) -> None:
+        """Go back to waiting for room, with no nodes."""
+        raise NotImplementedError
+
+    def release(self, record: Record[S]) -> None:
+        """Free what it keeps on clusters between starts."""
+        delete_claims(self.hub, record)
+
+
+def _without_outage(notices: list[str]) -> list[str]:
+    return [notice for notice in notices if not notice.startswith(_WAITING)]

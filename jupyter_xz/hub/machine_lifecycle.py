@@ -3,10 +3,11 @@
 import time
 
 from jupyter_xz.hub.lifecycle import Lifecycle
-from jupyter_xz.hub.records import Record
+from jupyter_xz.hub.records import Node, Record
 from jupyter_xz.specs.address import IDE
-from jupyter_xz.specs.errors import XzError
+from jupyter_xz.specs.errors import Outage, XzError
 from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.units import parse_duration
 
 MachineRecord = Record[MachineSpec]
@@ -24,26 +25,33 @@ def cache_expiry(record: MachineRecord) -> float | None:
 class MachineLifecycle(Lifecycle[MachineSpec]):
     def begin(self, record: MachineRecord) -> None:
         status = record.status
-        self.tidy(record)
+        if not (status.sync.pending and status.cluster.claims):  # which would hold those writes
+            try:
+                self.tidy(record)
+            except Outage:
+                if self.hub.compute.group_of(record.spec):
+                    raise
+        status.cluster.storage = ""  # a machine leaves nothing there between starts
         self.hub.discard(record.folder / "nodes")
         if status.image != record.spec.image:
             self.hub.discard(record.folder / "env")
         status.state, status.image, status.cache_stopped_at = "starting", record.spec.image, None
 
     def advance(self, record: MachineRecord) -> None:
-        status, nodes = record.status, self.hub.nodes
+        status, nodes = record.status, self.hub.nodes_of(record)
         if not status.nodes:
             status.reason = nodes.admit(self.records, record, 1, 1)
             if not status.nodes:
                 return None
-        node = status.nodes[0]
-        if not node.launched:
-            plan = nodes.plan(record, node)
+
+        def complete(plan: NodePlan, _: Node) -> None:
             plan.machine, plan.ide_path = record.spec, ide_path(record)
-            nodes.launch(self.records, record, node, plan)
+
+        node = status.nodes[0]
+        nodes.start(self.records, record, complete)
         if not nodes.observe(record, node):
             if node.last.phase == "ended":
-                return self.end(record, "stopped", node.last.reason)
+                return self.end(record, "stopped", nodes.last_words(record, node))
             raise XzError(nodes.last_words(record, node))
         self.take_note(record)
         status.reason = node.last.reason
@@ -57,7 +65,8 @@ class MachineLifecycle(Lifecycle[MachineSpec]):
 
     def take_note(self, record: MachineRecord) -> None:
         status, last = record.status, record.status.nodes[0].last
-        if last.phase != "starting":
+        # The hub cannot look on a claim, so there it keeps the count that it last trusted.
+        if last.phase != "starting" and (last.mounted or not status.cluster.claims):
             status.sync = last.sync
         if last.cache_bytes is not None:
             status.cache_bytes = last.cache_bytes
@@ -72,5 +81,6 @@ class MachineLifecycle(Lifecycle[MachineSpec]):
             return expiry
         self.hub.discard(record.folder / "cache")
         self.hub.library.expire_copies(record.folder, self.hub.discard)
+        self.release(record)
         record.status.cache_bytes, record.status.cache_stopped_at = 0, None
         return None

@@ -1,15 +1,16 @@
 """Requests about machines."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, cast
 
 from pydantic import TypeAdapter
 
 from jupyter_xz.hub.agents import Agent
+from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.machine_lifecycle import MachineRecord, cache_expiry, ide_path
 from jupyter_xz.hub.nodes import agent_of
-from jupyter_xz.hub.records import ACTIVE, write_secrets
+from jupyter_xz.hub.records import ACTIVE, KUBERNETES, write_secrets
 from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
 from jupyter_xz.runtimes.base import WORK
 from jupyter_xz.specs.base import iso
@@ -19,7 +20,7 @@ from jupyter_xz.specs.nodes import IDE_SOCKET
 from jupyter_xz.specs.units import format_size, parse_size
 
 _REQUEST = TypeAdapter(MachineRequest)
-_MOUNT_FIELDS = ("datasets", "models", "code", "storages")
+_MOUNT_FIELDS = ("datasets", "models", "code", "storages", "queue")
 _NEARLY_FULL = 0.9
 
 
@@ -28,10 +29,11 @@ class Machines(Workloads[MachineSpec]):
         spec = self._pin(spec_of(request, MachineSpec), 1)
         values = secret_values(spec, request.secret_values, {})
         record = self.records.draft(spec.name, spec, "stop", "stopped")
-        if not dry_run:
-            record.folder.mkdir()
-            write_secrets(record.folder, values)
-            self.records.insert(record)
+        if dry_run:
+            return replace(self._view(record), manifests=rendered(self.hub, record))
+        record.folder.mkdir()
+        write_secrets(record.folder, values)
+        self.records.insert(record)
         return self._view(record)
 
     def edit(self, name: str, changes: dict[str, Any], *, dry_run: bool = False) -> Machine:
@@ -47,7 +49,7 @@ class Machines(Workloads[MachineSpec]):
             if remounts and record.status.sync.pending:
                 raise Conflict(
                     f"The machine {name!r} holds writes that have not reached their storage. "
-                    "Its mounts can change once they have."
+                    "Its mounts and its queue can change once they have."
                 )
             record.name, record.spec = spec.name, spec
             if not dry_run:
@@ -75,7 +77,8 @@ class Machines(Workloads[MachineSpec]):
         return [self._view(record) for record in self.records.every()]
 
     def agent(self, name: str) -> Agent:
-        return agent_of(self._running(self.records.get(name)).status.nodes[0])
+        node = self._running(self.records.get(name)).status.nodes[0]
+        return self.hub.pods.reach(node) if node.runtime == KUBERNETES else agent_of(node)
 
     def work_root(self, name: str) -> str:
         record = self.records.get(name)
@@ -132,6 +135,7 @@ class Machines(Workloads[MachineSpec]):
             cache=cache,
             mounts=self.hub.library.mounts(spec, "machine"),
             sync=status.sync,
+            node=next((node.host for node in status.nodes if node.host), None),
             accelerators=[gpu for node in status.nodes for gpu in node.gpus or ()],
             warnings=status.notices + _cache_warnings(cache) + reported,
         )

@@ -1,10 +1,14 @@
-"""Admit, launch, observe and remove the nodes of machines and tasks alike."""
+"""Admit, launch, observe and remove the nodes of machines and tasks alike, on this computer."""
 
+import ipaddress
 import os
 import secrets
 import shutil
+import socket
+import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +19,7 @@ from jupyter_xz.hub.agents import Agent, Tunnel
 from jupyter_xz.hub.records import Node, Record, Records, new_id
 from jupyter_xz.runtimes.base import WORK
 from jupyter_xz.specs.errors import Unavailable
-from jupyter_xz.specs.mounts import MountPlan
+from jupyter_xz.specs.mounts import MountPlan, SyncStatus
 from jupyter_xz.specs.nodes import AGENT_LOG, PLAN_FILE, STATUS_FILE, Bind, NodePlan, NodeStatus
 from jupyter_xz.specs.paths import socket_folder
 
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 START_SECONDS = 180  # of silence from an agent that is starting
 SILENT_SECONDS = 20  # and from one that has started
 _STATUS = TypeAdapter(NodeStatus)
+Complete = Callable[[NodePlan, Node], None]  # adds what is a machine's or a task's to a plan
 
 
 class Nodes:
@@ -55,8 +60,18 @@ class Nodes:
         )
         status.nodes_made += 1
 
-    def plan(self, record: Record[Any], node: Node) -> NodePlan:
-        """What machines and tasks have in common. The caller adds the rest."""
+    def start(self, records: Records[Any], record: Record[Any], complete: Complete) -> None:
+        """Launch the nodes that are new."""
+        new = [node for node in record.status.nodes if not node.launched]
+        for node in new:
+            if record.kind == "task" and not node.port:
+                node.ip, node.port = _loopback_address(record.id, node.slot)
+        for node in new:
+            plan = self._plan(record, node)
+            complete(plan, node)
+            self._launch(records, record, node, plan)
+
+    def _plan(self, record: Record[Any], node: Node) -> NodePlan:
         hub, folder = self._hub, record.node_folder(node)
         image = hub.images.plan(record.spec.image)
         node.runtime = image.runtime
@@ -89,7 +104,7 @@ class Nodes:
         binds, mounts = self._hub.library.plan(record.spec, record.kind, record.folder, isolated)
         return self._own_binds(record) + binds, mounts
 
-    def launch(
+    def _launch(
         self, records: Records[Any], record: Record[Any], node: Node, plan: NodePlan
     ) -> None:
         runtime = self._hub.runtime(node.runtime)
@@ -105,8 +120,7 @@ class Nodes:
         """Refresh `node.last`, and say whether the agent exists."""
         folder = record.node_folder(node)
         if not self._hub.runtime(node.runtime).alive(node.id, folder):
-            with suppress(FileNotFoundError):
-                node.last = _STATUS.validate_json((folder / STATUS_FILE).read_bytes())
+            self.read_last(record, node)
             return False
         self._answer_by.setdefault(node.id, _deadline(node))
         if node.id not in self._tunnels:
@@ -119,6 +133,10 @@ class Nodes:
         else:
             self._misses[node.id] += 1
         return True
+
+    def read_last(self, record: Record[Any], node: Node) -> None:
+        with suppress(FileNotFoundError):
+            node.last = _STATUS.validate_json((record.node_folder(node) / STATUS_FILE).read_bytes())
 
     def ask(self, node: Node) -> NodeStatus | None:
         with suppress(Unavailable):
@@ -146,11 +164,14 @@ class Nodes:
     def remove(self, record: Record[Any], node: Node) -> None:
         folder = record.node_folder(node)
         self._hub.runtime(node.runtime).stop(node.id, folder)
-        if tunnel := self._tunnels.pop(node.id, None):
-            tunnel.close()
         del self._misses[node.id]
         self._answer_by.pop(node.id, None)
         (folder / PLAN_FILE).unlink(missing_ok=True)
+        self.forget(record, node)
+
+    def forget(self, record: Record[Any], node: Node) -> None:
+        if tunnel := self._tunnels.pop(node.id, None):
+            tunnel.close()
         if node.sockets:
             shutil.rmtree(node.sockets, ignore_errors=True)
         record.status.nodes.remove(node)
@@ -162,9 +183,17 @@ class Nodes:
         for name in ("work", "scratch"):
             self._hub.discard(record.folder / name)
 
+    def leftovers(self, record: Record[Any]) -> SyncStatus:
+        """For work with no nodes: upload what they could not, and say what is left."""
+        return self._hub.library.leftovers(record.spec, record.kind, record.folder, record.name)
+
+    def give_up(self, record: Record[Any], node: Node) -> str:
+        """Make way for a node's replacement, and say why it needs one."""
+        return "Its agent does not answer" if self.silent(node) else self.last_words(record, node)
+
     def last_words(self, record: Record[Any], node: Node) -> str:
         """Why an agent is gone."""
-        if node.last.phase == "failed":
+        if node.last.phase in ("failed", "ended"):
             return node.last.reason
         log = record.node_folder(node) / AGENT_LOG
         lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
@@ -215,6 +244,15 @@ def _rescue(stand_in: Path, cache: Path) -> None:
         for path in [path for path in stand_in.iterdir() if not path.is_symlink()]:
             taken = os.path.lexists(cache / path.name)
             path.rename(cache / f"{new_id()[:6]}-{path.name}" if taken else cache / path.name)
+
+
+def _loopback_address(task_id: str, slot: int) -> tuple[str, int]:
+    """An address of the node's own in 127.0.0.0/8. Only Linux answers on all of those."""
+    network = 1 + int(task_id, 16) % 250
+    own = ipaddress.IPv4Address(f"127.{network}.{int(task_id[:2], 16) % 250}.1") + slot
+    ip = str(own) if sys.platform == "linux" else "127.0.0.1"
+    with socket.create_server((ip, 0)) as probe:
+        return ip, probe.getsockname()[1]
 
 
 def _deadline(node: Node) -> float:

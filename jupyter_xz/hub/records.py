@@ -20,6 +20,7 @@ from jupyter_xz.specs.work import Kind, WorkSpec
 
 S = TypeVar("S", bound=WorkSpec)
 Wish = Literal["run", "stop", "delete"]
+KUBERNETES = "kubernetes"  # the runtime of a node that is a pod
 ACTIVE = ("queued", "starting", "scheduling", "running", "stopping")
 
 
@@ -36,6 +37,28 @@ class Node:
     port: int = 0
     launched: bool = False
     last: NodeStatus = field(default_factory=NodeStatus)
+    pod: str = ""
+    host: str = ""  # the cluster's node that the pod is on
+    host_ip: str = ""
+
+
+@dataclass(kw_only=True)
+class OnCluster:
+    storage: str = ""  # the id of the one that its files travel through
+    claims: list[str] = field(default_factory=list)  # the groups in which a machine has claims
+    image: str = ""  # this and the toolbox as addresses, once they are in the registry
+    toolbox: str = ""
+    start: int | None = None  # in its objects' names, from just before they are made
+    size: int = 0  # the pods that its objects are made for
+    ports: dict[int, dict[int, int]] = field(default_factory=dict)  # by slot, then by its own port
+    suspended: bool = False  # its Job waits for Kueue
+    placing: bool = False  # it must start whole, and some of its pods are yet to get a node
+    partial_at: float | None = None  # since when it has only some of its nodes
+    stuck_at: float | None = None  # since when a pod has been unable to start
+    reason: str = ""  # of a wait that is no one node's
+    requeue: bool = False  # it gives up its nodes to wait again
+    retry_at: float = 0
+    retries: int = 0
 
 
 @dataclass(kw_only=True)
@@ -58,6 +81,7 @@ class Status:
     losses: int = 0  # nodes lost since an attempt last began
     last_nodes: list[Node] = field(default_factory=list)
     model: str | None = None
+    cluster: OnCluster = field(default_factory=OnCluster)
 
 
 @dataclass(kw_only=True)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from jupyter_xz.hub.agents import Agent
+from jupyter_xz.hub.records import KUBERNETES
 from jupyter_xz.images.environment import PREFIX, find_python
 from jupyter_xz.images.jobs import Job
 from jupyter_xz.images.layers import Layer
@@ -18,6 +19,7 @@ from jupyter_xz.images.picks import copy_picks, pick
 from jupyter_xz.images.registry import Repository
 from jupyter_xz.images.store import Json
 from jupyter_xz.images.unpack import flatten
+from jupyter_xz.snapshots.archive import unpack
 from jupyter_xz.specs.assets import AssetSpec, Source
 from jupyter_xz.specs.errors import BadInput, Unavailable, XzError
 from jupyter_xz.specs.images import (
@@ -49,6 +51,7 @@ class Saving:
         self._details: Json = {"format": DETAILS_FORMAT}
         self._origin: Source = "JupyterLab"
         self._agent: Agent | None = None
+        self._storage: str | None = None
         if source.machine is None:
             if source.kind == "image":
                 raise BadInput("Name the machine to save, with --machine.", field="machine")
@@ -56,7 +59,9 @@ class Saving:
         self._agent = hub.machines.agent(source.machine)
         record = hub.machines.records.get(source.machine)
         node = record.status.nodes[0]
-        self._folder = record.node_folder(node)
+        self._folder, self._in_pod = record.node_folder(node), node.runtime == KUBERNETES
+        if source.kind != "image" and (group := hub.compute.group_of(record.spec)):
+            self._storage = group.storage  # where the group's pods can mount it
         self._order["root"] = hub.runtime(node.runtime).work_root(record.folder)
         self._details["machine"], self._origin = record.name, _SOURCES[record.spec.ide]
         self._below = hub.images.find(record.spec.image)
@@ -77,7 +82,9 @@ class Saving:
         return _CONTENTS.validate_python(found)
 
     def run(self, spec: SaveSpec, save: Save, job: Job) -> None:
-        described = AssetSpec(name=spec.name, description=spec.description or None)
+        described = AssetSpec(
+            name=spec.name, description=spec.description or None, storage=self._storage
+        )
         if spec.kind == "image":
             with self._images.held():
                 self._add_image(described, save, job)
@@ -120,12 +127,22 @@ class Saving:
                 raise XzError(seen["reason"])
             save.contents = _CONTENTS.validate_python(seen["result"]["contents"])
             threading.Thread(target=keep, daemon=True).start()
+            if self._in_pod:
+                self._fetch(agent, save.id, job)
             yield self._folder / STAGING / save.id, seen["result"]
         finally:
             done.set()
             with suppress(XzError):
                 agent.call("POST", "save/end", json=key | {"kept": bool(save.version)}, timeout=30)
             self._hub.discard(self._folder / STAGING / save.id)
+
+    def _fetch(self, agent: Agent, key: str, job: Job) -> None:
+        job.begin("Fetching it from the machine")
+        with tempfile.TemporaryFile(dir=self._hub.temporary) as file:
+            for chunk in agent.stream("save/fetch", {"id": key}):
+                job.advance(file.write(chunk))
+            file.seek(0)
+            unpack(file, self._folder / STAGING / key)
 
     def _add_files(self, described: AssetSpec, folder: Path, save: Save, job: Job) -> None:
         if save.contents and save.contents.commit:
@@ -176,7 +193,7 @@ class Saving:
             return below.manifest, {}
         # A tag may have moved since the machine started, so ask for what it really runs.
         ran = json.loads((self._folder / IMAGE_FILE).read_bytes())
-        base = self._images.from_engine(ran["id"], ran["digests"], job)
+        base = self._images.from_engine(ran["id"], ran["digests"], job, local=not self._in_pod)
         self._details.update(base=base, base_id=ran["id"])
         return base, {}
 

@@ -56,16 +56,25 @@ class Saves:
             software = agent.call("POST", "save/change", json={}, timeout=AGENT_SECONDS)
             if software is None:
                 return str(record.spec.image)
-            if saved := self._saved_before(record, software):
-                return saved
-            spec = SaveSpec(
-                kind="image",
-                machine=machine,
-                name=f"{record.name[:116]}-environment",
-                description=f"The packages of the machine {record.name}, saved for its tasks",
-            )
-            key = self.start(spec, Path()).id
-            self._saves[key][1].ended.wait()
+            return self._saved_before(record.spec.image, software) or self._save_now(record, None)
+
+    def for_a_cluster(self, machine: str, base: str) -> str:
+        """A `host` machine's packages and this computer's, laid on `base`."""
+        record, agent = self._hub.machines.records.get(machine), self._hub.machines.agent(machine)
+        with self._hand_offs.setdefault(record.id, threading.Lock()):
+            software = agent.call("POST", "save/whole", json={}, timeout=AGENT_SECONDS)
+            return self._saved_before(base, software) or self._save_now(record, base)
+
+    def _save_now(self, record: MachineRecord, base: str | None) -> str:
+        spec = SaveSpec(
+            kind="image",
+            machine=record.name,
+            base=base,
+            name=f"{record.name[:116]}-environment",
+            description=f"The packages of the machine {record.name}, saved for its tasks",
+        )
+        key = self.start(spec, Path()).id
+        self._saves[key][1].ended.wait()
         if (save := self.show(key)).state != "succeeded":
             raise XzError(f"The machine's packages could not be saved for the task: {save.reason}")
         return f"{save.name}:{save.version}"
@@ -75,18 +84,18 @@ class Saves:
         kept = record.status.image == record.spec.image
         if not (software := kept and kept_change(record.folder / "env")):
             return str(record.spec.image)
-        if saved := self._saved_before(record, software):
+        if saved := self._saved_before(record.spec.image, software):
             return saved
         raise Conflict(
             f"The machine {record.name!r} has packages that are in no image. Start it, so that "
             "they can be saved for the task, or choose an --image."
         )
 
-    def _saved_before(self, record: MachineRecord, software: str) -> str | None:
+    def _saved_before(self, below: str | None, software: str) -> str | None:
         for asset in self._images.catalog.list("image"):
             for version in asset.versions:
                 made = version.details.get("from"), version.details.get("software")
-                if made == (record.spec.image, software):
+                if made == (below, software):
                     return f"{asset.name}:{version.version}"
         return None
 

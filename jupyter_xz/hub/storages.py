@@ -57,7 +57,7 @@ class Storages:
         rows = self._db.execute("SELECT * FROM storages WHERE owner = ? ORDER BY name", self._owner)
         return [self._view(row) for row in rows]
 
-    def show(self, name: str) -> Storage:
+    def show(self, name: str | None) -> Storage:
         return self._view(self._row(name))
 
     def add(self, spec: StorageSpec) -> Storage:
@@ -76,7 +76,7 @@ class Storages:
             profile=spec.profile,
         )
         try:
-            if not location.is_bucket:
+            if location.url.startswith("/"):
                 location.url = str(Path(spec.url).resolve())
             elif spec.ca_certificate:
                 location.ca_file = self._keep_certificate(storage_id, spec.ca_certificate)
@@ -98,7 +98,7 @@ class Storages:
         storage_id = self.id_of(name)
         location = self.location(storage_id)
         if keys and not location.is_bucket:
-            raise BadInput(f"The storage {name!r} is a directory, which has no keys.", field="keys")
+            raise BadInput(f"The storage {name!r} is no bucket, so it has no keys.", field="keys")
         if storage_id != EMBEDDED:
             self._probe(
                 storage_id, replace(location, keys=keys, profile=None) if keys else location
@@ -107,6 +107,10 @@ class Storages:
 
     def make_default(self, name: str) -> Storage:
         storage_id = self.id_of(name)
+        if self.location(storage_id).is_claim:
+            raise BadInput(
+                f"Only pods reach {name!r}, so it cannot be the default.", field="default"
+            )
         if not self.location(storage_id).writable:
             raise BadInput(
                 f"{name!r} refuses writes, so it cannot be the default.", field="default"
@@ -177,7 +181,7 @@ class Storages:
         return Storage(
             name=row["name"],
             owner=row["owner"],
-            kind="s3" if location.is_bucket else "directory",
+            kind="s3" if location.is_bucket else "pvc" if location.is_claim else "directory",
             url=location.url,
             endpoint=location.endpoint,
             region=location.region,

@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from pathlib import Path
+from typing import IO
 
 from jupyter_xz.hub.records import Record, new_id
 from jupyter_xz.snapshots.archive import all_files, unpack
@@ -22,13 +23,16 @@ class Snapshots:
         self._folder = folder
 
     def add(self, tar: Path) -> str:
+        with tar.open("rb") as stream:
+            return self.add_stream(stream)
+
+    def add_stream(self, stream: IO[bytes]) -> str:
         self._folder.mkdir(exist_ok=True)
         for old in self._folder.iterdir():
             if time.time() - old.stat().st_ctime > _UNCLAIMED_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)
         key = new_id()
-        with tar.open("rb") as stream:
-            unpack(stream, self._folder / key)
+        unpack(stream, self._folder / key)
         return key
 
     def claim(self, key: str, destination: Path) -> None:

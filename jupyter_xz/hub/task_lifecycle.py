@@ -3,18 +3,16 @@
 Restarts are not here: the agents agree on those among themselves, with or without a hub.
 """
 
-import ipaddress
-import socket
-import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from jupyter_xz.hub.journal import add_event
 from jupyter_xz.hub.lifecycle import RETRY_SECONDS, Lifecycle
-from jupyter_xz.hub.records import Node, Record
+from jupyter_xz.hub.records import KUBERNETES, Node, Record
 from jupyter_xz.hub.task_files import output_files
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.gang import GangState, Member
+from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.tasks import TaskSpec, node_range
 
 TaskRecord = Record[TaskSpec]
@@ -28,11 +26,23 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
         status.gang = GangState(serial=status.gang.serial + 1, attempt=status.gang.attempt)
         add_event(record.folder, "queued", f"Started again, in queue {record.spec.queue}")
 
+    def requeue(self, record: TaskRecord) -> None:
+        status, gang, now = record.status, record.status.gang, time.time()
+        status.state, status.losses, status.ending = "queued", 0, None
+        if any(node.launched for node in status.last_nodes):
+            add_event(record.folder, "preempted", f"{status.reason}. It is in its queue again")
+        status.gang = GangState(
+            serial=gang.serial + 1,
+            attempt=gang.attempt,
+            deadline=gang.deadline,
+            history=[replace(each, ended_at=each.ended_at or now) for each in gang.history],
+        )
+
     def advance(self, record: TaskRecord) -> None:
         status = record.status
         fewest, most = node_range(record.spec.nodes)
         if not status.nodes:
-            status.reason = self.hub.nodes.admit(self.records, record, fewest, most)
+            status.reason = self.hub.nodes_of(record).admit(self.records, record, fewest, most)
             if not status.nodes:
                 return
         if status.admitted_at is None:
@@ -47,7 +57,7 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
         for node in lost:
             self._replace(record, node)
         if (missing := most - len(status.nodes)) and not status.gang.ending:
-            self.hub.nodes.admit(self.records, record, 1, missing)
+            self.hub.nodes_of(record).admit(self.records, record, 1, missing)
         self._launch(record)
         self._announce(record)
         self._describe(record)
@@ -86,16 +96,19 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
             return False
         try:
             if status.sync.pending:
-                status.sync = self._leftovers(record)
+                status.sync = self.hub.nodes_of(record).leftovers(record)
             if status.sync.pending:
                 unsent = f"{status.sync.pending} write(s) have not reached their storage"
                 raise Unavailable(". ".join([unsent, *status.sync.errors[:1]]))
             if model:
                 status.reason = _STORING
                 self.records.save(record)
+                self.hub.pods.files.fetch(record)
+                group = self.hub.compute.group_of(record.spec)
+                storage = group.storage if group else None  # where its pods can mount it
                 files = [(path, name) for name, path in output_files(record, cache=False).items()]
                 key = f"{record.id}-{status.gang.attempt}"
-                status.model = self.hub.library.store_output(model, files, key)
+                status.model = self.hub.library.store_output(model, files, key, storage)
         except Unavailable as error:
             status.reason, status.finished_at = f"{_STORING}: {error}", time.time()
             return False
@@ -103,17 +116,12 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
         return True
 
     def _launch(self, record: TaskRecord) -> None:
-        nodes = self.hub.nodes
-        new = [node for node in record.status.nodes if not node.launched]
-        for node in new:
-            if not node.port:
-                node.ip, node.port = _loopback_address(record.id, node.slot)
-        for node in new:
-            plan = nodes.plan(record, node)
+        def complete(plan: NodePlan, node: Node) -> None:
             plan.task, plan.members, plan.gang = record.spec, _members(record), record.status.gang
-            if plan.gpus is None:
+            if plan.gpus is None and not plan.pod:
                 plan.gpus = self.unreserved_gpus(record, node)
-            nodes.launch(self.records, record, node, plan)
+
+        self.hub.nodes_of(record).start(self.records, record, complete)
 
     def unreserved_gpus(self, record: TaskRecord, node: Node) -> list[str] | None:
         """With no flavor, the nodes split this computer's GPUs evenly."""
@@ -122,16 +130,15 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
         return gpus[node.slot * each : (node.slot + 1) * each] if gpus else None
 
     def _responds(self, record: TaskRecord, node: Node) -> bool:
-        return self.hub.nodes.observe(record, node) and not self.hub.nodes.silent(node)
+        nodes = self.hub.nodes_of(record)
+        return nodes.observe(record, node) and not nodes.silent(node)
 
     def _replace(self, record: TaskRecord, node: Node) -> None:
-        status, nodes = record.status, self.hub.nodes
-        why = "Its agent does not answer" if nodes.silent(node) else nodes.last_words(record, node)
+        status, nodes = record.status, self.hub.nodes_of(record)
+        why = nodes.give_up(record, node)
         if node.last.phase == "failed":
             raise XzError(f"Node {node.slot}: {why}")
-        if node.last.phase == "ended":
-            why = node.last.reason
-        message = f"Node {node.slot} ({node.ip}) was lost. {why}"
+        message = f"Node {node.slot} ({node.host or node.ip or 'not placed'}) was lost. {why}"
         add_event(record.folder, "node_lost", message, node.slot)
         status.losses += 1
         if status.losses > (record.spec.max_restarts + 1) * len(status.nodes):
@@ -142,8 +149,10 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
     def _announce(self, record: TaskRecord) -> None:
         members = _members(record)
         for node in record.status.nodes:
-            if node.last.members != [member.id for member in members]:
-                self.hub.nodes.tell(node, "members", {"members": [asdict(m) for m in members]})
+            if node.launched and node.last.members != [member.id for member in members]:
+                self.hub.nodes_of(record).tell(
+                    node, "members", {"members": [asdict(m) for m in members]}
+                )
 
     def _describe(self, record: TaskRecord) -> None:
         status, gang = record.status, record.status.gang
@@ -154,24 +163,19 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
         waits = [
             f"Node {node.slot}: {node.last.reason or 'Starting its agent'}"
             for node in status.nodes
-            if node.last.phase == "starting"
+            if node.last.phase == "starting" or node.last.reason
         ]
+        waits.sort(key=lambda wait: "Starting its" in wait)  # which says the least
         if gang.ending:  # the ranks are draining, and the state stays until they have
             status.reason = gang.reason
         else:
-            status.state = "scheduling"
-            status.reason = ". ".join(filter(None, [gang.reason, *waits[:1]]))
+            status.state = "queued" if status.cluster.suspended else "scheduling"
+            status.reason = ". ".join(
+                filter(None, [gang.reason, status.cluster.reason, *waits[:1]])
+            )
 
 
 def _members(record: TaskRecord) -> list[Member]:
     """Oldest first. The first one leads, so a replacement never takes the lead from a survivor."""
-    return [Member(id=n.id, slot=n.slot, ip=n.ip, port=n.port) for n in record.status.nodes]
-
-
-def _loopback_address(task_id: str, slot: int) -> tuple[str, int]:
-    """An address of the node's own in 127.0.0.0/8. Only Linux answers on all of those."""
-    network = 1 + int(task_id, 16) % 250
-    own = ipaddress.IPv4Address(f"127.{network}.{int(task_id[:2], 16) % 250}.1") + slot
-    ip = str(own) if sys.platform == "linux" else "127.0.0.1"
-    with socket.create_server((ip, 0)) as probe:
-        return ip, probe.getsockname()[1]
+    nodes = [node for node in record.status.nodes if node.launched or node.runtime != KUBERNETES]
+    return [Member(id=n.id, slot=n.slot, ip=n.ip, port=n.port) for n in nodes]

@@ -9,9 +9,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
+from pydantic import TypeAdapter
+
+from jupyter_xz.hub.cluster.images import base_image
+from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.journal import Journal, add_event, read_events
 from jupyter_xz.hub.machine_lifecycle import MachineRecord
-from jupyter_xz.hub.records import ACTIVE, Node, write_secrets
+from jupyter_xz.hub.records import ACTIVE, KUBERNETES, Node, write_secrets
 from jupyter_xz.hub.task_files import copy_files, output_files, record_baseline
 from jupyter_xz.hub.task_lifecycle import TaskRecord
 from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
@@ -43,21 +47,27 @@ class Tasks(Workloads[TaskSpec]):
         machine = self.hub.machines.records.get(spec.machine) if spec.machine else None
         self.records.draft(spec.name, spec, "run", "queued")  # refuse a taken name before any work
         code: dict[str, Path] = {}
-        if request.folder is not None:
+        if request.folder is not None and machine and self.hub.compute.group_of(machine.spec):
+            spec, request.snapshot = self._code_in_pod(spec, request.folder, machine)
+        elif request.folder is not None:
             spec, code = self._code(spec, request.folder, machine, root)
         if machine:
             spec = _inherit(spec, machine)
             if spec.image is None:
-                image = machine.spec.image
-                spec.image = image if dry_run else self.hub.images.for_hand_off(machine.name)
+                spec.image = machine.spec.image if dry_run else self._image_of(machine, spec)
         spec = self._pin(spec, node_range(spec.nodes)[0])
         values = secret_values(spec, request.secret_values, machine.secrets() if machine else {})
-        earlier = self._earlier_output(request)
+        earlier = self._earlier_output(request, dry_run)
         record = self.records.draft(str(spec.name), spec, "run", "queued")
         if dry_run:
-            return self._view(record)
+            return replace(self._view(record), manifests=rendered(self.hub, record))
         if machine:
             record.status.notices = self._flush(machine)
+        cluster_only = spec.placement or spec.on or spec.network or spec.pod_template
+        if cluster_only and not self.hub.compute.group_of(spec):
+            record.status.notices.append(
+                "--placement, --on, --network and --pod-template do nothing on this computer."
+            )
         with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
             folder = Path(temporary, "task")
             for key, files, where in (
@@ -75,8 +85,10 @@ class Tasks(Workloads[TaskSpec]):
         return self._view(record)
 
     def start(self, name: str) -> Task:
-        spec = self.records.get(name).spec
+        spec = (record := self.records.get(name)).spec
         self._pin(replace(spec), node_range(spec.nodes)[0])  # what it needs may be gone by now
+        if not self.hub.compute.group_of(spec):  # and its queue may be another of the same name
+            self.hub.pods.files.fetch(record)
         return self._view(self._wish_start(name))
 
     def stop(self, name: str) -> Task:
@@ -108,7 +120,31 @@ class Tasks(Workloads[TaskSpec]):
         return read_events(self.records.get(name).folder)
 
     def output(self, name: str) -> dict[str, Path]:
-        return output_files(self.records.get(name))
+        record = self.records.get(name)
+        self.hub.pods.files.fetch(record)
+        return output_files(record)
+
+    def _image_of(self, machine: MachineRecord, spec: TaskSpec) -> str:
+        """One that has the machine's packages, and runs where the task goes."""
+        images, group = self.hub.images, self.hub.compute.group_of(spec)
+        if group and images.find(machine.spec.image).on_host:
+            self._pin(replace(spec), node_range(spec.nodes)[0])  # before the long save
+            return images.saves.for_a_cluster(machine.name, base_image(group))
+        return images.for_hand_off(machine.name)
+
+    def _code_in_pod(
+        self, spec: TaskSpec, folder: str, machine: MachineRecord
+    ) -> tuple[TaskSpec, str]:
+        """The spec as it fits the snapshot, and that snapshot's key."""
+        agent, order = (
+            self.hub.machines.agent(machine.name),
+            {"spec": asdict(spec), "folder": folder},
+        )
+        with tempfile.NamedTemporaryFile(dir=self.hub.temporary) as file:
+            file.writelines(agent.stream("code", order))
+            file.seek(0)
+            placed = TypeAdapter(TaskSpec).validate_json(file.readline())
+            return placed, self.hub.snapshots.add_stream(file)
 
     def _code(
         self, spec: TaskSpec, folder: str, machine: MachineRecord | None, root: Path
@@ -141,12 +177,14 @@ class Tasks(Workloads[TaskSpec]):
             for path in sync["pending_files"][:5]
         ]
 
-    def _earlier_output(self, request: TaskRequest) -> dict[str, Path]:
+    def _earlier_output(self, request: TaskRequest, dry_run: bool) -> dict[str, Path]:
         if request.resume is None or request.resume_snapshot:
             return {}
         earlier = self.records.get(request.resume)
         if earlier.active:
             raise Conflict(f"The task {earlier.name!r} has not ended. Stop it to resume from it.")
+        if not dry_run:
+            self.hub.pods.files.fetch(earlier)
         return all_files(earlier.folder / "output")
 
     def _view(self, record: TaskRecord) -> Task:
@@ -161,7 +199,7 @@ class Tasks(Workloads[TaskSpec]):
         return Task(
             name=record.name,
             state=state,
-            reason=status.reason if state == status.state else "",
+            reason=status.reason if state in (status.state, "scheduling") else "",
             attempt=max(gang.attempt, 0),
             exit_code=0 if state == "succeeded" else outcome.exit_code if outcome else None,
             error=outcome.detail if outcome else "",
@@ -192,13 +230,21 @@ class Tasks(Workloads[TaskSpec]):
         gang = record.status.gang
         working = state == "running" and node.id in gang.ranks
         gpus = self.hub.task_lifecycle.unreserved_gpus(record, node)
+        endpoints = {str(port): f"{node.ip}:{port}" for port in record.spec.ports if node.ip}
+        if in_pod := node.runtime == KUBERNETES:
+            asked = self.hub.compute.resources(record.spec).accelerators if record.active else {}
+            gpus = [f"{name}={count}" for name, count in asked.items() if count]
+            opened = record.status.cluster.ports.get(node.slot, {}) if node.host_ip else {}
+            endpoints = {str(port): f"{node.host_ip}:{outer}" for port, outer in opened.items()}
         return Instance(
             rank=rank,
             state="starting" if state in ("running", "scheduling") and not working else state,
-            node=socket.gethostname(),
+            node=node.host if in_pod else socket.gethostname(),
             ip=node.ip,
             accelerators=(gpus or []) if node.gpus is None else node.gpus,
-            ports=[gang.master_port] if working and node.id == gang.ranks[0] else [],
+            ports=[gang.master_port] * (working and node.id == gang.ranks[0]) + record.spec.ports,
+            endpoints=endpoints if record.active else {},
+            pod=node.pod or None,
             pid=node.last.pid if record.active and node.runtime == "process" else None,
         )
 
@@ -208,6 +254,8 @@ def _state(record: TaskRecord) -> TaskState:
     state = record.status.state
     if state in ACTIVE and record.wish != "run":
         return "stopping"
+    if record.status.cluster.requeue:
+        return "scheduling"
     if record.wants_start and state not in ("scheduling", "running"):
         return "queued"
     return cast(TaskState, state)
@@ -231,6 +279,7 @@ def _inherit(spec: TaskSpec, machine: MachineRecord) -> TaskSpec:
         spec,
         queue=spec.queue or base.queue,
         flavor=spec.flavor or base.flavor,
+        pod_template=spec.pod_template or base.pod_template,
         env=base.env | spec.env,
         secrets=[name for name in base.secrets if name not in spec.env] + spec.secrets,
         datasets=mounts(base.datasets, spec.datasets),

@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic
 
+from jupyter_xz.hub.cluster import plans
 from jupyter_xz.hub.records import Record, Records, S
 from jupyter_xz.specs.errors import BadInput, Conflict, Unavailable
 from jupyter_xz.specs.work import WorkSpec, check_environment
@@ -23,15 +25,18 @@ class Workloads(Generic[S]):
         """Stop it, then remove it with its files. Unsynced writes hold it back unless forced."""
         record = self.records.get(name)
         deadline = time.monotonic() + DELETE_SECONDS
-        if record.active:
+        if record.active and not (force and record.status.state == "stopping"):
             self._wish_stop(name)
             while (record := self.records.get(name)).active:
-                self._pause(deadline, f"{name!r} is still stopping. Delete it once it has.")
+                message = f"{name!r} is still stopping. Delete it once it has, or with --force."
+                self._pause(deadline, message)
         if record.status.sync.pending and not force:
             raise Conflict(
                 f"{name!r} holds {record.status.sync.pending} write(s) that have not reached "
                 "their storage. Wait for them to upload, or give them up with --force."
             )
+        if force:
+            self.hub.pods.forced.add(record.id)
         self.records.wish(record, "delete")
         self.hub.loop.wake()
         while self.records.by_id(record.id):
@@ -51,7 +56,15 @@ class Workloads(Generic[S]):
         """Check what the spec refers to, and fix its defaults and versions."""
         self.hub.compute.check(spec, nodes)
         spec.image = self.hub.images.pin(spec.image)
-        return self.hub.library.pin(spec)
+        spec = self.hub.library.pin(spec)
+        if group := self.hub.compute.group_of(spec):
+            plans.check(self.hub, spec, self.records.kind, group)
+            return spec
+        for plan in self.hub.library.plan(spec, self.records.kind, Path())[1]:
+            if plan.source.is_claim:
+                message = f"Only pods reach the storage {plan.mount.name!r}. Use a cluster's queue."
+                raise BadInput(message, field="storages")
+        return spec
 
     @staticmethod
     def _pause(deadline: float, message: str) -> None:

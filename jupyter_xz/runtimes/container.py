@@ -54,13 +54,7 @@ class ContainerRuntime(Runtime):
         if sys.platform != "linux":
             raise XzError("Machines and tasks run in containers only on Linux.")
         Engine.find()
-        record = self._toolbox / TOOLBOX_FILE
-        built = json.loads(record.read_bytes()) if record.exists() else {}
-        if (built.get("format"), built.get("version")) != (TOOLBOX_FORMAT, version("jupyter-xz")):
-            raise XzError(
-                f"Containers need the toolbox, and {self._toolbox} has none for this version of "
-                "jupyter-xz. Run `jupyter xz toolbox build`."
-            )
+        check_toolbox(self._toolbox)
 
     def start(self, plan: NodePlan) -> None:
         self._check()
@@ -121,6 +115,16 @@ class ContainerRuntime(Runtime):
         if (folder / _PID_FILE).exists():
             with suppress(XzError):  # it is gone already, or the engine is
                 Engine.find().run("rm", "--force", "--volumes", container_name(node_id))
+
+
+def check_toolbox(folder: Path) -> None:
+    record = folder / TOOLBOX_FILE
+    built = json.loads(record.read_bytes()) if record.exists() else {}
+    if (built.get("format"), built.get("version")) != (TOOLBOX_FORMAT, version("jupyter-xz")):
+        raise XzError(
+            f"Containers need the toolbox, and {folder} has none for this version of "
+            "jupyter-xz. Run `jupyter xz toolbox build`."
+        )
 
 
 def _launcher(node_id: str, folder: Path) -> int | None:

@@ -53,7 +53,7 @@ class Handler(web.RequestHandler):
         token = self.request.headers.get("Authorization", "").removeprefix("token ")
         if secrets.compare_digest(token.encode(), self.context.key.encode()):
             return Caller(None, Path(unquote(self.request.headers.get(ROOT_HEADER, "/"))))
-        if tunnel := self.hub.nodes.caller(token):
+        if tunnel := self.hub.nodes.caller(token) or self.hub.pods.caller(token):
             return Caller(tunnel.machine, Path("/"))
         raise web.HTTPError(403, reason="The token is missing or wrong")
 

@@ -1,8 +1,11 @@
 """Groups, flavors and queues."""
 
+from typing import Any
+
 from jupyter_xz.hub.core import Hub
 from jupyter_xz.server.routing import Router
-from jupyter_xz.specs.compute import LOCAL, Flavor, Group, Queue, QueueSpec
+from jupyter_xz.specs.compute import Flavor, Queue, QueueSpec
+from jupyter_xz.specs.groups import Group, GroupSpec
 
 router = Router()
 
@@ -10,13 +13,37 @@ router = Router()
 @router.get("/groups")
 def list_groups(hub: Hub) -> list[Group]:
     """List the groups of computers."""
-    return [hub.compute.group(LOCAL)]
+    return hub.groups.every()
+
+
+@router.post("/groups", status=201)
+def add_group(hub: Hub, body: GroupSpec) -> Group:
+    """Add a namespace and some nodes of a Kubernetes cluster."""
+    return hub.groups.add(body)
 
 
 @router.get("/groups/{name}")
 def show_group(hub: Hub, name: str) -> Group:
     """Show a group's resources."""
-    return hub.compute.group(name)
+    return hub.groups.show(name)
+
+
+@router.patch("/groups/{name}")
+def edit_group(hub: Hub, name: str, body: dict[str, Any]) -> Group:
+    """Replace some fields of a group's spec, for the work that starts from now on."""
+    return hub.groups.edit(name, body)
+
+
+@router.delete("/groups/{name}")
+def delete_group(hub: Hub, name: str) -> None:
+    """Delete a group that nothing uses."""
+    hub.groups.delete(name)
+
+
+@router.post("/groups/{name}/nodes/{node}/clear")
+def clear_node(hub: Hub, name: str, node: str) -> Group:
+    """Send work to a node again that was avoided after faults."""
+    return hub.groups.clear(name, node)
 
 
 @router.get("/flavors")

@@ -1,0 +1,377 @@
+"""The nodes of machines and tasks as pods: admit, launch, observe and remove them."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from jupyter_xz.hub.agents import Agent, Tunnel
+from jupyter_xz.hub.cluster import objects, placing, plans
+from jupyter_xz.hub.cluster.connection import Cluster
+from jupyter_xz.hub.cluster.files import Files
+from jupyter_xz.hub.cluster.images import PodImages
+from jupyter_xz.hub.cluster.link import Link
+from jupyter_xz.hub.cluster.silence import is_lost
+from jupyter_xz.hub.lifecycle import Requeue
+from jupyter_xz.hub.nodes import Complete, Nodes, agent_of
+from jupyter_xz.hub.records import KUBERNETES, Node, Record, Records
+from jupyter_xz.images.jobs import Job
+from jupyter_xz.runtimes.kubernetes import pods
+from jupyter_xz.runtimes.kubernetes.api import Forbidden, Json
+from jupyter_xz.runtimes.kubernetes.manifests import ID_LABEL, INDEX_LABEL, ports_of
+from jupyter_xz.runtimes.kubernetes.pods import Wait
+from jupyter_xz.specs.errors import Conflict, Outage, Unavailable, XzError
+from jupyter_xz.specs.images import IMAGE_FILE
+from jupyter_xz.specs.mounts import SyncStatus
+from jupyter_xz.specs.nodes import STATUS_FILE
+from jupyter_xz.specs.paths import socket_folder
+from jupyter_xz.specs.tasks import node_range
+from jupyter_xz.specs.units import format_size
+from jupyter_xz.storage.exchange import Exchange
+from jupyter_xz.storage.staging import try_lock
+
+if TYPE_CHECKING:
+    from jupyter_xz.hub.core import Hub
+
+_REACH_SECONDS = 15
+_REPEAT_SECONDS = 1  # each call to an agent is a request to the API server
+
+
+class Pods(Nodes):
+    def __init__(self, hub: "Hub") -> None:
+        super().__init__(hub)
+        self.files = Files(hub)
+        self.images = PodImages(hub)
+        self.forced: set[str] = set()  # the records that are being deleted by force
+        self._preparing: dict[str, tuple[Job, list[str]]] = {}  # by record
+        self._writers: dict[str, list[BinaryIO]] = {}
+        self._discarded: dict[str, set[str]] = {}  # pods that a watch may still show
+        self._links: dict[str, Link] = {}  # by node
+        self._silent: set[str] = set()
+        self._told: dict[str, tuple[object, float]] = {}
+
+    def admit(self, records: Records[Any], record: Record[Any], fewest: int, most: int) -> str:
+        status, cluster = record.status, self._cluster(record)
+        if not status.nodes:
+            if not status.cluster.image and (reason := self._prepare(records, record, cluster)):
+                return reason
+            if time.time() < status.cluster.retry_at:
+                return status.reason
+        cluster.objects("resourcequotas")  # so that admission need not wait for them
+        return super().admit(records, record, fewest, most)
+
+    def add(self, record: Record[Any], slot: int, gpus: list[str] | None) -> None:
+        super().add(record, slot, gpus)
+        record.status.nodes[-1].runtime = KUBERNETES
+
+    def _prepare(self, records: Records[Any], record: Record[Any], cluster: Cluster) -> str:
+        """Push its images and send its files, in the background. Say what is under way."""
+        on, group = record.status.cluster, cluster.spec
+        if record.id not in self._preparing:
+            on.storage = on.storage or self._hub.library.storages.id_of(group.storage)
+            records.save(record)
+            job, made = self._preparing[record.id] = Job(), []
+
+            def work() -> None:
+                made.append(self.images.push_toolbox(group, record.kind, job))
+                made.append(self.images.push(group, record.spec.image, job))
+                if record.kind == "task":
+                    job.begin("Uploading its files")
+                    self.files.send(record)
+
+            job.start(work)
+        job, made = self._preparing[record.id]
+        if not job.ended.wait(0.5):
+            sizes = f": {format_size(job.done_bytes)} of {format_size(job.total_bytes)}"
+            return job.reason + sizes * bool(job.total_bytes)
+        del self._preparing[record.id]
+        if job.state != "succeeded":
+            raise XzError(job.reason)
+        on.toolbox, on.image = made
+        return ""
+
+    def start(self, records: Records[Any], record: Record[Any], complete: Complete) -> None:
+        status, on, cluster = record.status, record.status.cluster, self._cluster(record)
+        self._hold_writers(record)
+        if on.start is None:
+            on.start = status.nodes[0].number
+            if record.kind == "machine" and cluster.spec.name not in on.claims:
+                on.claims.append(cluster.spec.name)
+            records.save(record)  # first, so that a hub killed from here on leaves nothing unknown
+        if (size := max(node.slot for node in status.nodes) + 1) > on.size:
+            objects.create(self._hub, cluster, record, size)
+        fewest = node_range(record.spec.nodes)[0] if record.kind == "task" else 1
+        waits = self._place(cluster, record, fewest) + placing.why_apart(record)
+        ready = [node for node in status.nodes if node.ip and not node.launched]
+        begun = any(node.launched for node in status.nodes)
+        own_turn = not self._hub.compute.is_delegated(record.spec)
+        placing.judge(cluster, record, waits, fewest, own_turn and not begun and fewest > 1)
+        if ready and (
+            begun or (len(ready) >= fewest and all(w.unplaced or w.stuck for w in waits))
+        ):
+            for node in ready:
+                node.launched = True
+            # They lead in the order of joining, which the sort keeps.
+            status.nodes.sort(key=lambda node: (not node.launched, node in ready))
+            records.save(record)
+        for node in status.nodes:
+            if node.launched and (link := self._links.get(node.id)) and link.blank:
+                plan = plans.node_plan(self._hub, record, node, cluster.spec)
+                complete(plan, node)
+                self.tell(node, "plan", asdict(plan))
+
+    def _place(self, cluster: Cluster, record: Record[Any], fewest: int) -> list[Wait]:
+        """Match nodes with pods, and give the reason of each that does not run yet."""
+        status, waits = record.status, []
+        job = cluster.objects("jobs").get(objects.name_of(record), {"spec": {}})
+        status.cluster.suspended = bool(job["spec"].get("suspend"))
+        avoided = set(self._hub.groups.faults.avoided(cluster.spec.name))
+        for node in status.nodes:
+            node.pod = node.pod or self._new_pod(cluster, record, node)
+            if (pod := self._pod(cluster, node)) is None:
+                wait = (
+                    None
+                    if node.pod
+                    else placing.why_no_pod(cluster, objects.require(cluster, record))
+                )
+            elif pods.disruption(pod).get("reason") == "PreemptionByScheduler" and self._requeues(
+                record
+            ):
+                raise Requeue("Preempted by work of a higher priority")
+            else:
+                node.host = pod["spec"].get("nodeName", "")
+                node.host_ip = pod["status"].get("hostIP", "")
+                wait = self._bring_up(cluster, record, node, pod, avoided, fewest)
+            if wait:
+                node.last.reason = wait.reason
+                waits.append(wait)
+        return waits
+
+    def _requeues(self, record: Record[Any]) -> bool:
+        return record.kind == "task" and not self._hub.compute.is_delegated(record.spec)
+
+    def _bring_up(
+        self,
+        cluster: Cluster,
+        record: Record[Any],
+        node: Node,
+        pod: Json,
+        avoided: set[str],
+        fewest: int,
+    ) -> Wait | None:
+        if node.ip or pods.has_ended(pod):
+            return None
+        if pods.is_running(pod):
+            node.ip, node.port = pod["status"]["podIP"], ports_of(record.id)[1]
+            node.last.reason = ""
+            folder = record.node_folder(node)
+            folder.mkdir(parents=True, exist_ok=True)
+            ran = pods.main_status(pod).get("imageID", "").rpartition("://")[2]
+            known = {"id": ran, "digests": [ran if "@" in ran else record.status.cluster.image]}
+            (folder / IMAGE_FILE).write_text(json.dumps(known))
+            return None
+        if pods.is_gated(pod):
+            with suppress(Conflict):  # it has changed, and the next step sees how
+                pods.release(cluster.api, pod, avoided)
+        wait = placing.why_waiting(self._hub, cluster, record, pod, fewest)
+        if wait.unplaced and pods.avoids(pod) - avoided:  # a pod's affinity cannot be widened
+            self._discard(cluster, record, node)
+            node.pod = ""
+            if record.kind == "machine":
+                record.status.cluster.size = 0
+        return wait
+
+    def _new_pod(self, cluster: Cluster, record: Record[Any], node: Node) -> str:
+        name, gone = objects.name_of(record), self._discarded.get(record.id, ())
+        for key, pod in cluster.objects("pods").items():
+            metadata = pod["metadata"]
+            if metadata["labels"].get(ID_LABEL) == record.id and metadata["uid"] not in gone:
+                owners = [owner["name"] for owner in metadata.get("ownerReferences", [])]
+                in_slot = metadata["labels"].get(INDEX_LABEL) == str(node.slot)
+                if key == name or (owners == [name] and in_slot):
+                    return key
+        return ""
+
+    def _hold_writers(self, record: Record[Any]) -> None:
+        """Keep what its pods write to from being sealed. A local agent holds these itself."""
+        if record.id not in self._writers:
+            held = self._writers[record.id] = []
+            for plan in self._hub.library.plan(record.spec, record.kind, Path())[1]:
+                if plan.writers_lock and (lock := try_lock(Path(plan.writers_lock), shared=True)):
+                    held.append(lock)
+
+    def observe(self, record: Record[Any], node: Node) -> bool:
+        cluster, link = self._cluster(record), self._links.get(node.id)
+        if not node.pod:
+            return True
+        pod = self._pod(cluster, node)
+        if pod is None or pods.has_ended(pod) or (link and link.ended):
+            self._collect(record, node)
+            return False
+        if not node.ip:
+            return not pods.is_leaving(pod)
+        link = link or self._link(cluster, record, node)
+        node.last = link.status or node.last
+        if link.status and node.id not in self._tunnels:
+            machine = record.name if record.kind == "machine" else None
+            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, machine)
+        if not link.answered and link.problem == "403":
+            if record.status.state == "stopping":
+                return False
+            raise XzError("The hub may not use pods/portforward. Run `jupyter xz doctor`.")
+        if not is_lost(cluster.api, record, node, pod, self._links):
+            self._silent.discard(node.id)
+            return True
+        self._silent.add(node.id)
+        return not pods.is_leaving(pod)
+
+    def _link(self, cluster: Cluster, record: Record[Any], node: Node) -> Link:
+        node.sockets = node.sockets if os.path.isdir(node.sockets) else socket_folder()
+        port, folder = ports_of(record.id)[0], record.node_folder(node)
+        link = Link(cluster.api, node.pod, port, node.token, Path(node.sockets), folder)
+        self._links[node.id] = link
+        return link
+
+    def _collect(self, record: Record[Any], node: Node) -> None:
+        """Read an ended agent's last status, from the storage if no hub was there to hear it."""
+        folder = record.node_folder(node)
+        if link := self._links.get(node.id):
+            link.close()
+            node.last = link.status or node.last
+        if node.launched and not (folder / STATUS_FILE).exists():
+            try:
+                Exchange(self.files.exchange(record)).fetch_records(folder)
+            except XzError as error:
+                if record.wish == "run" and isinstance(error, Unavailable):
+                    raise Outage(f"Waiting to learn how node {node.slot} ended. {error}") from None
+        self.read_last(record, node)
+
+    def reach(self, node: Node) -> Agent:
+        """Its agent, for a request that may come just after the hub has started."""
+        deadline = time.monotonic() + _REACH_SECONDS
+        while not ((link := self._links.get(node.id)) and link.fresh):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"The pod {node.pod} does not answer through the API server.")
+            time.sleep(0.05)
+        return Agent(str(link.sockets), node.token)
+
+    def silent(self, node: Node) -> bool:
+        return node.id in self._silent
+
+    def tell(self, node: Node, path: str, body: Any = None) -> None:
+        link, (wish, at) = self._links.get(node.id), self._told.get(node.id, (None, 0))
+        due = wish != (path, body) or time.monotonic() > at + _REPEAT_SECONDS
+        if due and link and link.fresh and (link.status or path == "plan"):
+            super().tell(node, path, body)
+            self._told[node.id] = (path, body), time.monotonic()
+
+    def wind_down(self, record: Record[Any]) -> bool:
+        if record.wish == "delete":  # by force, while it could not store its files
+            return True
+        done = True
+        for node in record.status.nodes:
+            there = node.launched and self.observe(record, node) and not self.silent(node)
+            if there and not self._links[node.id].blank:
+                self.tell(node, "stop")
+                done = False
+        return done
+
+    def last_words(self, record: Record[Any], node: Node) -> str:
+        pod = self._pod(self._cluster(record), node)
+        if node.last.phase == "failed" or node.last.hardware_fault:
+            return node.last.reason
+        if self.silent(node):
+            return f"Its agent on {node.host} does not answer"
+        if node.last.phase == "ended" and pod and not pods.is_leaving(pod):
+            return node.last.reason
+        return pods.why_ended(pod)
+
+    def give_up(self, record: Record[Any], node: Node) -> str:
+        cluster, why = self._cluster(record), self.last_words(record, node)
+        if node.last.hardware_fault or self.silent(node):
+            fault = node.last.hardware_fault or "It fell silent"
+            self._hub.groups.faults.blame(
+                cluster.spec.name, node.host, node.id, fault, hardware=not self.silent(node)
+            )
+        if self.silent(node):
+            self._fence(record, node)
+        self._discard(cluster, record, node)
+        return why
+
+    def _fence(self, record: Record[Any], node: Node) -> None:
+        """It may only be cut off, and must not add its old files to the task's when it is back."""
+        try:
+            Exchange(self.files.exchange(record)).fence(node.id)
+        except XzError as error:
+            if record.wish == "run" and isinstance(error, Unavailable):
+                raise Outage(
+                    f"Node {node.slot} is lost, and its storage is down. {error}"
+                ) from None
+
+    def _discard(self, cluster: Cluster, record: Record[Any], node: Node) -> None:
+        if pod := self._pod(cluster, node):
+            pods.discard(cluster.api, node.pod)
+            self._discarded.setdefault(record.id, set()).add(pod["metadata"]["uid"])
+
+    def remove(self, record: Record[Any], node: Node) -> None:
+        if link := self._links.pop(node.id, None):
+            link.close()
+        self._silent.discard(node.id)
+        self._told.pop(node.id, None)
+        self.forget(record, node)
+
+    def remove_all(self, record: Record[Any]) -> None:
+        status, on = record.status, record.status.cluster
+        for node in filter(self.silent, status.nodes if record.kind == "task" else ()):
+            self._fence(record, node)
+        if on.start is not None:
+            with self.unless_forced(record):
+                objects.delete(self._cluster(record), record)
+        for node in list(status.nodes):
+            self.remove(record, node)
+        on.start, on.size, on.ports, on.partial_at = None, 0, {}, None
+        on.placing = on.suspended = False
+        self._discarded.pop(record.id, None)
+        for lock in self._writers.pop(record.id, ()):
+            lock.close()
+
+    @contextmanager
+    def unless_forced(self, record: Record[Any]) -> Iterator[None]:
+        """Wait for the cluster to do a deletion. It may be gone for good, hence `--force`."""
+        try:
+            yield
+        except (Outage, Forbidden) as error:
+            if record.id not in self.forced:
+                raise Outage(error.message) from None
+            self._hub.log.warning("Objects labelled %s=%s are left. %s", ID_LABEL, record.id, error)
+
+    def abandon(self, record: Record[Any]) -> None:
+        """Stop preparing work that has ended."""
+        if found := self._preparing.pop(record.id, None):
+            found[0].cancelled.set()
+
+    def leftovers(self, record: Record[Any]) -> SyncStatus:
+        """A task's pods stay until their files are stored. A machine's wait on its claim."""
+        sync = record.status.sync
+        if record.kind == "task" or not sync.pending:
+            return SyncStatus(conflicts=sync.conflicts)
+        note = "They are kept on the machine's claim. Start it to upload them."
+        errors = list(dict.fromkeys([*sync.errors, note]))
+        return SyncStatus(pending=sync.pending, pending_files=sync.pending_files, errors=errors)
+
+    def close(self) -> None:
+        super().close()
+        for job, _ in list(self._preparing.values()):
+            job.cancelled.set()
+        for link in list(self._links.values()):
+            link.close()
+
+    def _cluster(self, record: Record[Any]) -> Cluster:
+        return self._hub.groups.cluster(self._hub.compute.queue_spec(record.spec.queue).group)
+
+    def _pod(self, cluster: Cluster, node: Node) -> Json | None:
+        return cluster.objects("pods").get(node.pod)

@@ -1,0 +1,62 @@
+"""The toolbox as a layer. Every pod copies it as it starts, so it holds only what is used."""
+
+import os
+import re
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pathlib import Path
+
+from jupyter_xz.images.layers import Item
+from jupyter_xz.specs.images import TOOLBOX
+from jupyter_xz.specs.work import Kind
+
+_UNUSED = re.compile(
+    r"python/(include|conda-meta|compiler_compat|\w+-conda-linux-gnu|share/(?!jupyter$)[^/]+"
+    r"|bin/(?!python3)[^/]+|lib/(lib)?(i?tcl|tk|tdbc|thread|sqlite3\.)[^/]*|lib/[^/]*\.a"
+    r"|lib/python3\.\d+/(idlelib|lib2to3|ensurepip|pydoc_data|tkinter|test|config-[^/]+"
+    r"|site-packages/(debugpy|jedi|pip|botocore/data/(?!s3$)[^/.]+)))"
+)
+_FOR_AN_IDE = re.compile(r"python/share|fallback/3\.\d+")
+_AGENT = "boto3 filelock httpx isal nvidia-ml-py obstore pathspec psutil pydantic"
+_CLIENT = "click cloudpickle exceptiongroup filelock httpx nvidia-ml-py pathspec psutil pyyaml rich"
+_OPTIONAL = {"pygments", "markdown-it-py"}  # rich needs them for what we never print
+
+
+def items(folder: Path, kind: Kind) -> Iterator[Item]:
+    unneeded: set[Path] = set()
+    if kind == "task":
+        for packages in folder.glob("python/lib/python3.*/site-packages"):
+            unneeded |= _beyond(packages.resolve(), _AGENT)
+        unneeded |= _beyond(folder / "fallback/any", _CLIENT)
+
+    def wanted(path: Path) -> bool:
+        name = str(path.relative_to(folder))
+        for_an_ide = path in unneeded or _FOR_AN_IDE.fullmatch(name)
+        return not (_UNUSED.fullmatch(name) or (kind == "task" and for_an_ide))
+
+    place = TOOLBOX.lstrip("/")
+    yield from (Item(os.path.dirname(place)), Item(place))
+    for top, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if wanted(Path(top, name)))
+        for path in (Path(top, name) for name in folders + sorted(names)):
+            if wanted(path):
+                yield Item(f"{place}/{path.relative_to(folder)}", str(path))
+
+
+def _beyond(packages: Path, roots: str) -> set[Path]:
+    """The top-level entries of the packages that `roots` neither name nor need."""
+    installed = {_name(each.name): each for each in distributions(path=[str(packages)])}
+    left, needed = roots.split(), set[str]()
+    while left:
+        if (name := left.pop()) in installed and name not in needed | _OPTIONAL:
+            needed.add(name)
+            left += [_name(n) for n in installed[name].requires or [] if "extra ==" not in n]
+
+    def entries(names: set[str]) -> set[str]:
+        return {file.parts[0] for name in names for file in installed[name].files or []}
+
+    return {packages / entry for entry in entries(set(installed) - needed) - entries(needed)}
+
+
+def _name(requirement: str) -> str:
+    return re.sub("[_.]", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
