@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from jupyter_xz.cli.spec_file import read_spec
+from jupyter_xz.cli.spec_file import read_spec, read_yaml
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_variable
 
@@ -28,6 +28,9 @@ def _mount(flag: str, field: str, what: str) -> Any:
     return click.option(flag, field, multiple=True, metavar="REF", help=f"Mount {what}.")
 
 
+pod_template_option = click.option(
+    "--pod-template", type=Path, metavar="FILE", help="On a cluster, merge this into each pod."
+)
 common_options = options(
     click.option("--queue", metavar="NAME", help="Where it runs. The default is local."),
     click.option("--flavor", metavar="NAME", help="Each node's CPUs, memory and accelerators."),
@@ -43,6 +46,7 @@ common_options = options(
     click.option(
         "--access", type=click.Choice(["private", "read", "write"]), help="What others may do."
     ),
+    pod_template_option,
     click.option("--file", type=Path, metavar="SPEC.yaml", help="Read these settings from a file."),
     click.option("--dry-run", is_flag=True, help="Check and show the result, and change nothing."),
 )
@@ -65,8 +69,10 @@ def spec_fields(given: dict[str, Any], kind: type) -> dict[str, Any]:
     given = dict(given)
     file = given.pop("file")
     spec = read_spec(file, kind) if file else {}
-    if env := _pairs(given.pop("env"), "--env", "K=V"):
+    if env := pairs(given.pop("env"), "--env", "K=V"):
         spec["env"] = spec.get("env", {}) | env
+    if template := given.pop("pod_template"):
+        spec["pod_template"] = read_yaml(template)
     for name, value in given.items():
         if value not in (None, ()):
             spec[name] = list(value) if isinstance(value, tuple) else value
@@ -84,13 +90,13 @@ def read_secrets(names: list[str]) -> dict[str, str]:
 def resource_fields(
     cpu: float | None, memory: str | None, accelerators: tuple[str, ...]
 ) -> dict[str, Any]:
-    counts = _pairs(accelerators, "--accelerator", "RESOURCE=N")
+    counts = pairs(accelerators, "--accelerator", "RESOURCE=N")
     if not all(count.isdecimal() and len(count) < 10 for count in counts.values()):
         raise BadInput("--accelerator takes a whole number, as in nvidia.com/gpu=2.")
     return {"cpu": cpu, "memory": memory, "accelerators": {k: int(n) for k, n in counts.items()}}
 
 
-def _pairs(words: tuple[str, ...], flag: str, form: str) -> dict[str, str]:
+def pairs(words: tuple[str, ...], flag: str, form: str) -> dict[str, str]:
     for word in words:
         if "=" not in word:
             raise BadInput(f"{flag} takes {form}, and {word[:40]!r} has no '='.")

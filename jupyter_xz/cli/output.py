@@ -31,6 +31,17 @@ def report(value: Any, as_json: bool, columns: Columns | None = None) -> None:
         click.echo(text, nl=False)
 
 
+def report_dry_run(work: Row, as_json: bool) -> None:
+    """For work on a cluster, its manifests as `kubectl` reads them."""
+    if as_json or not work["manifests"]:
+        report(work, as_json)
+    else:
+        import yaml
+
+        text = yaml.safe_dump_all(work["manifests"], sort_keys=False, allow_unicode=True)
+        click.echo(text, nl=False)
+
+
 def note(text: str) -> None:
     click.echo(text, err=True)
 

@@ -9,11 +9,21 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from jupyter_xz.specs.errors import BadInput
 
 MAX_BYTES = 2**20
+MAX_VALUES, MAX_DEPTH = 10_000, 32
 _NULL = ("", "~", "null", "Null", "NULL")
 
 
 def read_spec(path: Path, kind: type) -> dict[str, Any]:
     """The fields of the dataclass `kind` that a YAML or JSON file sets."""
+    return dict(_convert(node, kind, path)) if (node := _compose(path)) else {}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A mapping whose values have the types that YAML gives them, as Kubernetes reads it."""
+    return read_spec(path, dict[str, Any])
+
+
+def _compose(path: Path) -> Any:
     import yaml
 
     try:
@@ -29,7 +39,7 @@ def read_spec(path: Path, kind: type) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         why = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
         raise BadInput(f"{path}{f', line {mark.line + 1}' if mark else ''}: {why}.") from error
-    return dict(_convert(node, kind, path)) if node else {}
+    return node
 
 
 def _convert(node: Any, kind: Any, path: Path) -> Any:
@@ -37,6 +47,8 @@ def _convert(node: Any, kind: Any, path: Path) -> Any:
         if node.id != shape:
             raise _error(node, path, f"{what} is expected here")
 
+    if kind is Any:
+        return _any(node, path, [MAX_VALUES])
     if get_origin(kind) in (Union, types.UnionType):
         kind = get_args(kind)[0]
     if dataclasses.is_dataclass(kind):
@@ -54,6 +66,25 @@ def _convert(node: Any, kind: Any, path: Path) -> Any:
         return kind(node.value) if kind in (int, float) else node.value
     except ValueError:
         raise _error(node, path, f"{node.value!r} is not a number that fits here") from None
+
+
+def _any(node: Any, path: Path, left: list[int], depth: int = 0) -> Any:
+    import yaml
+
+    left[0] -= 1
+    if left[0] < 0 or depth > MAX_DEPTH:  # aliases can make a small file vast, or endless
+        raise _error(node, path, f"this has over {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+    if node.id == "mapping":
+        pairs = _pairs(node, path).items()
+        return {key: _any(value, path, left, depth + 1) for key, (_, value) in pairs}
+    if node.id == "sequence":
+        return [_any(item, path, left, depth + 1) for item in node.value]
+    if node.tag.rpartition(":")[2] not in ("int", "float", "bool", "null"):
+        return node.value
+    try:
+        return yaml.constructor.SafeConstructor().construct_object(node)
+    except (ValueError, KeyError):
+        raise _error(node, path, f"{node.value!r} does not fit its tag") from None
 
 
 def _fields(node: Any, kind: Any, path: Path) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def build(folder: Path, python: Path | None, note: Callable[[str], None]) -> Non
     if folder.exists() and not record.exists() and (folder.is_file() or any(folder.iterdir())):
         raise BadInput(f"{folder} holds other files. Name a new folder in XZ_TOOLBOX.")
     needs = [need for need in distribution("jupyter-xz").requires or [] if "extra ==" not in need]
+    needs = [need for need in needs if not need.startswith("kubernetes")]  # only a hub uses it
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         built = json.loads(record.read_bytes()) if record.exists() else {}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -16,11 +16,11 @@ from jupyter_xz.cli.options import (
     resource_options,
     spec_fields,
 )
-from jupyter_xz.cli.output import json_option, note, report
+from jupyter_xz.cli.output import json_option, note, report, report_dry_run
 from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.runs import Program
-from jupyter_xz.specs.tasks import TaskSpec
+from jupyter_xz.specs.tasks import Priority, TaskSpec
 
 if TYPE_CHECKING:
     from jupyter_xz.client import Task
@@ -35,6 +35,11 @@ _TASK_ONLY = {
     "storages": "--storage",
     "output": "--output",
     "resources": "--cpu, --memory or --accelerator",
+    "ports": "--port",
+    "placement": "--placement",
+    "on": "--on",
+    "network": "--network",
+    "pod_template": "--pod-template",
 }
 
 train_options = options(
@@ -57,6 +62,14 @@ train_options = options(
     click.option("--hang-timeout", metavar="DURATION", help="Restart after this long a silence."),
     click.option("--health-check", metavar="COMMAND", help="Restart when this command fails."),
     click.option("--time-limit", metavar="DURATION", help="End it after this long, as expired."),
+    click.option("--priority", type=click.Choice(get_args(Priority)), help="Who goes first."),
+    click.option("--port", "ports", type=int, multiple=True, help="Open this port of each node."),
+    click.option("--placement", type=click.Choice(["spread", "bestfit"]), help="Apart, or packed."),
+    click.option("--on", multiple=True, metavar="NODE", help="Use only these nodes of a cluster."),
+    click.option("--shm-size", metavar="SIZE", help="Of /dev/shm in a pod (4GiB)."),
+    click.option(
+        "--network", multiple=True, metavar="NET", help="host, RDMA_RESOURCE=N or an attachment."
+    ),
     resource_options,
     common_options,
     json_option,
@@ -177,7 +190,7 @@ def hand_off(request: TrainRequest, extra_files: dict[str, Path]) -> "Task":
 
 def show_dry_run(request: TrainRequest, extra_files: dict[str, Path] | None = None) -> None:
     if request.hands_off:
-        report(submit(request, extra_files), request.as_json)
+        report_dry_run(submit(request, extra_files), request.as_json)
     else:
         report({"spec": asdict(request.spec) | {"workdir": str(request.workdir)}}, request.as_json)
 

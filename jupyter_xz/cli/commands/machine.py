@@ -18,6 +18,7 @@ from jupyter_xz.cli.output import (
     no_wait_option,
     note,
     report,
+    report_dry_run,
     yes_option,
 )
 from jupyter_xz.cli.saving import save_image
@@ -29,7 +30,7 @@ from jupyter_xz.specs.units import format_size
 
 _RESTING = ("stopped", "failed")
 _CLEARED: dict[str, Any] = {"idle_stop": None, "flavor": None, "env": {}, "secrets": []}
-_CLEARED |= {"datasets": [], "models": [], "code": [], "storages": []}
+_CLEARED |= {"datasets": [], "models": [], "code": [], "storages": [], "pod_template": {}}
 
 name_argument = click.argument("name")
 machine_options = options(
@@ -55,7 +56,7 @@ def create(as_json: bool, dry_run: bool, **given: Any) -> None:
     body = spec_fields(given, MachineSpec)
     body["secret_values"] = read_secrets(body.get("secrets", []))
     machine = connect().call("POST", "machines", json=body, params={"dry_run": dry_run})
-    report(machine, as_json) if dry_run else _conclude(machine, as_json)
+    report_dry_run(machine, as_json) if dry_run else _conclude(machine, as_json)
 
 
 @command.command()
@@ -75,7 +76,7 @@ def edit(name: str, clear: tuple[str, ...], as_json: bool, dry_run: bool, **give
     body["secret_values"] = read_secrets(body.pop("secrets", []))
     body["env"] = kept["env"] | body.get("env", {})
     machine = api.call("PATCH", _path(name), json=cleared | body, params={"dry_run": dry_run})
-    report(machine, as_json) if dry_run else _conclude(machine, as_json)
+    report_dry_run(machine, as_json) if dry_run else _conclude(machine, as_json)
 
 
 @command.command("list")

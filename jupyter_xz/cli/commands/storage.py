@@ -59,7 +59,7 @@ def _report(storage: Row, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@click.argument("url", metavar="s3://BUCKET[/PREFIX]|DIRECTORY")
+@click.argument("url", metavar="s3://BUCKET[/PREFIX]|DIRECTORY|pvc://CLAIM")
 @click.option("--endpoint", metavar="URL", help="Of a store other than AWS.")
 @click.option("--region", help="Found by itself in most stores.")
 @click.option("--profile", help="Take keys from this AWS profile of the hub's user.")

@@ -3,6 +3,12 @@ import type { Flavor, Group, Queue, Schemas } from './types';
 
 export const groups = {
   list: () => request<Group[]>('GET', 'groups'),
+  create: (json: Partial<Schemas['GroupSpec']>) => request<Group>('POST', 'groups', { json }),
+  edit: (name: string, json: Partial<Schemas['GroupSpec']>) =>
+    request<Group>('PATCH', route`groups/${name}`, { json }),
+  delete: (name: string) => request<void>('DELETE', route`groups/${name}`),
+  clear: (name: string, node: string) =>
+    request<Group>('POST', route`groups/${name}/nodes/${node}/clear`),
 };
 
 export const flavors = {

@@ -306,6 +306,86 @@ export interface components {
             free_accelerators: {
                 [key: string]: number;
             };
+            /** @default null */
+            spec: components["schemas"]["GroupSpec"] | null;
+            /** Nodes */
+            nodes: components["schemas"]["Host"][];
+            /** Avoided */
+            avoided: {
+                [key: string]: string;
+            };
+            /** Warnings */
+            warnings: string[];
+        };
+        /**
+         * GroupSpec
+         * @description The hub fills in the context, the namespace and the storage when the group is added.
+         */
+        GroupSpec: {
+            /** Name */
+            name: string;
+            /**
+             * Kubeconfig
+             * @default null
+             */
+            kubeconfig: string | null;
+            /**
+             * Context
+             * @default null
+             */
+            context: string | null;
+            /**
+             * Namespace
+             * @default null
+             */
+            namespace: string | null;
+            /** Selector */
+            selector: {
+                [key: string]: string;
+            };
+            /**
+             * Dedicated
+             * @default false
+             */
+            dedicated: boolean;
+            /**
+             * Storage
+             * @default null
+             */
+            storage: string | null;
+            /**
+             * Registry
+             * @default null
+             */
+            registry: string | null;
+            /**
+             * Base Image
+             * @default null
+             */
+            base_image: string | null;
+            /**
+             * Share Claim
+             * @default null
+             */
+            share_claim: string | null;
+            /**
+             * Storage Class
+             * @default null
+             */
+            storage_class: string | null;
+            /** Pull Secrets */
+            pull_secrets: string[];
+            /** Tolerations */
+            tolerations: string[];
+            /**
+             * Start Timeout
+             * @default 10m
+             */
+            start_timeout: string;
+            /** Pod Template */
+            pod_template: {
+                [key: string]: unknown;
+            };
         };
         /**
          * HeldDeletion
@@ -316,6 +396,32 @@ export interface components {
             mount: string;
             /** Files */
             files: number;
+        };
+        /**
+         * Host
+         * @description One of a cluster's nodes. What is free is what no pod has requested.
+         */
+        Host: {
+            /** Name */
+            name: string;
+            /** Ready */
+            ready: boolean;
+            /** Cpu */
+            cpu: number;
+            /** Free Cpu */
+            free_cpu: number;
+            /** Memory Bytes */
+            memory_bytes: number;
+            /** Free Memory Bytes */
+            free_memory_bytes: number;
+            /** Accelerators */
+            accelerators: {
+                [key: string]: number;
+            };
+            /** Free Accelerators */
+            free_accelerators: {
+                [key: string]: number;
+            };
         };
         /**
          * ImageSpec
@@ -359,6 +465,15 @@ export interface components {
             ports: number[];
             /** Pid */
             pid: number | null;
+            /** Endpoints */
+            endpoints: {
+                [key: string]: string;
+            };
+            /**
+             * Pod
+             * @default null
+             */
+            pod: string | null;
         };
         /** Keys */
         Keys: {
@@ -448,6 +563,15 @@ export interface components {
             accelerators: string[];
             /** Warnings */
             warnings: string[];
+            /**
+             * Node
+             * @default null
+             */
+            node: string | null;
+            /** Manifests */
+            manifests: {
+                [key: string]: unknown;
+            }[];
         };
         /** MachineRequest */
         MachineRequest: {
@@ -486,6 +610,10 @@ export interface components {
              * @enum {string}
              */
             access: "private" | "read" | "write";
+            /** Pod Template */
+            pod_template: {
+                [key: string]: unknown;
+            };
             /** Name */
             name: string;
             /**
@@ -551,6 +679,10 @@ export interface components {
              * @enum {string}
              */
             access: "private" | "read" | "write";
+            /** Pod Template */
+            pod_template: {
+                [key: string]: unknown;
+            };
             /** Name */
             name: string;
             /**
@@ -750,6 +882,21 @@ export interface components {
              */
             limit: number | null;
             /**
+             * Kueue
+             * @default null
+             */
+            kueue: string | null;
+            /**
+             * Volcano
+             * @default null
+             */
+            volcano: string | null;
+            /**
+             * Total
+             * @default null
+             */
+            total: number | null;
+            /**
              * Used
              * @default 0
              */
@@ -779,6 +926,16 @@ export interface components {
              * @default null
              */
             limit: number | null;
+            /**
+             * Kueue
+             * @default null
+             */
+            kueue: string | null;
+            /**
+             * Volcano
+             * @default null
+             */
+            volcano: string | null;
         };
         /**
          * Resources
@@ -928,7 +1085,7 @@ export interface components {
              * Kind
              * @enum {string}
              */
-            kind: "s3" | "directory";
+            kind: "s3" | "directory" | "pvc";
             /** Url */
             url: string;
             /** Endpoint */
@@ -1072,6 +1229,10 @@ export interface components {
             sync: components["schemas"]["SyncStatus"];
             /** Warnings */
             warnings: string[];
+            /** Manifests */
+            manifests: {
+                [key: string]: unknown;
+            }[];
         };
         /**
          * TaskRequest
@@ -1113,6 +1274,10 @@ export interface components {
              * @enum {string}
              */
             access: "private" | "read" | "write";
+            /** Pod Template */
+            pod_template: {
+                [key: string]: unknown;
+            };
             program: components["schemas"]["Program"];
             /**
              * Name
@@ -1181,6 +1346,28 @@ export interface components {
              * @default null
              */
             time_limit: string | null;
+            /**
+             * Priority
+             * @default normal
+             * @enum {string}
+             */
+            priority: "low" | "normal" | "high" | "urgent";
+            /** Ports */
+            ports: number[];
+            /**
+             * Placement
+             * @default null
+             */
+            placement: ("spread" | "bestfit") | null;
+            /** On */
+            on: string[];
+            /**
+             * Shm Size
+             * @default 4GiB
+             */
+            shm_size: string;
+            /** Network */
+            network: string[];
             /** Secret Values */
             secret_values: {
                 [key: string]: string;
@@ -1238,6 +1425,10 @@ export interface components {
              * @enum {string}
              */
             access: "private" | "read" | "write";
+            /** Pod Template */
+            pod_template: {
+                [key: string]: unknown;
+            };
             program: components["schemas"]["Program"];
             /**
              * Name
@@ -1306,6 +1497,28 @@ export interface components {
              * @default null
              */
             time_limit: string | null;
+            /**
+             * Priority
+             * @default normal
+             * @enum {string}
+             */
+            priority: "low" | "normal" | "high" | "urgent";
+            /** Ports */
+            ports: number[];
+            /**
+             * Placement
+             * @default null
+             */
+            placement: ("spread" | "bestfit") | null;
+            /** On */
+            on: string[];
+            /**
+             * Shm Size
+             * @default 4GiB
+             */
+            shm_size: string;
+            /** Network */
+            network: string[];
         };
         /** Version */
         Version: {

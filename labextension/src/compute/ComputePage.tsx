@@ -1,22 +1,15 @@
 import { addIcon, deleteIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
-import type { Group } from '../api/types';
-import { formatSize, trans } from '../text';
+import { trans } from '../text';
 import { IconButton } from '../ui/buttons';
 import { confirm } from '../ui/form';
 import { Card, Hint, Loaded, Row } from '../ui/parts';
 import { usePolled } from '../ui/view';
 import { describeQueue, describeResources } from './describe';
 import { addFlavor, addQueue } from './forms';
-
-function describeGroup(group: Group): string {
-  const cards = Object.entries(group.accelerators).map(([resource, count]) =>
-    trans.__('%1 of %2 %3 free', group.free_accelerators[resource] ?? 0, count, resource),
-  );
-  const cpu = trans._n('%1 CPU', '%1 CPUs', group.cpu);
-  return [cpu, formatSize(group.memory_bytes), ...cards].join(' · ');
-}
+import { GroupCard } from './GroupCard';
+import { addGroup } from './groupForm';
 
 function Entry(props: { name: string; details: string; remove?: () => Promise<unknown> }) {
   const { name, remove } = props;
@@ -53,7 +46,9 @@ export function ComputePage() {
             <Entry
               key={queue.name}
               name={queue.name}
-              details={[describeQueue(queue), queue.flavor].filter(Boolean).join(' · ')}
+              details={[describeQueue(queue), queue.flavor, queue.group !== 'local' && queue.group]
+                .filter(Boolean)
+                .join(' · ')}
               remove={queue.name === 'local' ? undefined : () => queues.delete(queue.name)}
             />
           ))}
@@ -72,9 +67,12 @@ export function ComputePage() {
           {!allFlavors.length && (
             <Hint>{trans.__('A flavor says how many CPUs and GPUs each node gets.')}</Hint>
           )}
-          <h3>{trans.__('Groups')}</h3>
+          <Row>
+            <h3>{trans.__('Groups')}</h3>
+            <IconButton label={trans.__('Add a group')} icon={addIcon} run={addGroup} />
+          </Row>
           {allGroups.map(group => (
-            <Entry key={group.name} name={group.name} details={describeGroup(group)} />
+            <GroupCard key={group.name} group={group} />
           ))}
         </>
       )}

@@ -7,10 +7,10 @@ export function describeResources({ cpu, memory, accelerators }: Omit<Flavor, 'n
   return parts.filter(Boolean).join(' · ') || trans.__('No limits');
 }
 
-export function describeQueue({ used, limit, waiting }: Queue): string {
+export function describeQueue({ used, total, waiting }: Queue): string {
   const use =
-    limit === null
+    total === null
       ? trans._n('%1 node in use', '%1 nodes in use', used)
-      : trans._n('%2 of %1 node in use', '%2 of %1 nodes in use', limit, used);
+      : trans._n('%2 of %1 node in use', '%2 of %1 nodes in use', total, used);
   return waiting ? `${use} · ${trans.__('%1 waiting', waiting)}` : use;
 }

@@ -1,5 +1,5 @@
 import React from 'react';
-import { flavors, queues } from '../api/compute';
+import { flavors, groups, queues } from '../api/compute';
 import { trans } from '../text';
 import { type Choice, Columns, SelectField, TextField } from '../ui/fields';
 import { type Binding, optional, optionalNumber, showForm } from '../ui/form';
@@ -27,6 +27,11 @@ export function FlavorField(props: PickerProps) {
   ]);
   choices.unshift(['', props.unset ?? trans.__("The queue's default")]);
   return <SelectField {...props} label={trans.__('Flavor')} choices={choices} />;
+}
+
+function GroupField(props: Binding<string>) {
+  const choices = useChoices(groups.list).map(({ name }): Choice => [name, name]);
+  return <SelectField {...props} label={trans.__('Group')} choices={choices} />;
 }
 
 export function addFlavor(): Promise<void> {
@@ -73,10 +78,11 @@ export function addQueue(): Promise<void> {
   return showForm({
     title: trans.__('Add a queue'),
     accept: trans.__('Add'),
-    initial: { name: '', limit: '', flavor: '' },
+    initial: { name: '', group: 'local', limit: '', flavor: '', kueue: '', volcano: '' },
     fields: form => (
       <>
         <TextField label={trans.__('Name')} {...form.bind('name')} />
+        <GroupField {...form.bind('group')} />
         <TextField
           label={trans.__('Nodes at once')}
           help={trans.__('Work that does not fit waits for its turn.')}
@@ -84,6 +90,12 @@ export function addQueue(): Promise<void> {
           {...form.bind('limit')}
         />
         <FlavorField unset={trans.__('None')} {...form.bind('flavor')} />
+        {form.draft.group !== 'local' && (
+          <Columns>
+            <TextField label={trans.__('Kueue queue')} {...form.bind('kueue')} />
+            <TextField label={trans.__('Volcano queue')} {...form.bind('volcano')} />
+          </Columns>
+        )}
       </>
     ),
     submit: draft =>
@@ -91,6 +103,10 @@ export function addQueue(): Promise<void> {
         name: draft.name.trim(),
         limit: optionalNumber(draft.limit, 'limit'),
         flavor: optional(draft.flavor),
+        group: draft.group,
+        ...(draft.group === 'local'
+          ? {}
+          : { kueue: optional(draft.kueue), volcano: optional(draft.volcano) }),
       }),
   });
 }

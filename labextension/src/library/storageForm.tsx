@@ -21,7 +21,7 @@ const BLANK = {
 };
 type Draft = typeof BLANK;
 
-const isDirectory = (draft: Draft) => draft.url.trim().startsWith('/');
+const isDirectory = (draft: Draft) => /^(\/|pvc:)/i.test(draft.url.trim());
 
 function BucketFields({ form }: { form: Form<Draft> }) {
   const certificate = form.bind('ca_certificate');
@@ -110,7 +110,7 @@ export function addStorage(): Promise<void> {
         <TextField label={trans.__('Name')} {...form.bind('name')} />
         <TextField
           label={trans.__('Location')}
-          help={trans.__('s3://BUCKET/PREFIX, or the absolute path of a directory')}
+          help={trans.__('s3://BUCKET/PREFIX, pvc://CLAIM, or the absolute path of a directory')}
           {...form.bind('url')}
         />
         {!isDirectory(form.draft) && <BucketFields form={form} />}

@@ -41,7 +41,11 @@ function Status({ machine }: { machine: Machine }) {
         <h4>{machine.name}</h4>
         <State state={machine.state} />
       </Row>
-      <Hint>{[machine.image, machine.queue, machine.spec.flavor].filter(Boolean).join(' · ')}</Hint>
+      <Hint>
+        {[machine.image, machine.queue, machine.spec.flavor, machine.node]
+          .filter(Boolean)
+          .join(' · ')}
+      </Hint>
       {machine.state === 'failed' ? (
         <Notice level="error">{machine.reason}</Notice>
       ) : (

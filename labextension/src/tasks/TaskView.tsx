@@ -105,7 +105,9 @@ function Instances({ task }: { task: Task }) {
         instance.node,
         instance.ip,
         instance.accelerators.join(', '),
-        instance.ports.join(', '),
+        instance.ports
+          .map(port => [port, instance.endpoints[port]].filter(Boolean).join(' → '))
+          .join(', '),
       ])}
     />
   );

@@ -8,7 +8,7 @@ import { FlavorField, QueueField } from '../compute/forms';
 import { picked, thisMachine } from '../place';
 import { trans } from '../text';
 import { type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
-import { type Form, optional, optionalNumber, showForm } from '../ui/form';
+import { type Form, optional, optionalNumber, showForm, words } from '../ui/form';
 import { Facts, Notice } from '../ui/parts';
 import { useChoices } from '../ui/view';
 import { ImageField, workDraft, type WorkDraft, workRequest } from '../work/draft';
@@ -31,6 +31,12 @@ const BLANK = {
   hang_timeout: '',
   time_limit: '',
   health_check: '',
+  priority: 'normal' as TaskSpec['priority'],
+  placement: '' as NonNullable<TaskSpec['placement']> | '',
+  on: '',
+  ports: '',
+  shm_size: '4GiB',
+  network: '',
 };
 
 type Draft = WorkDraft & typeof BLANK & { kind: TaskSpec['program']['kind'] };
@@ -100,6 +106,46 @@ function RecoveryFields({ form }: { form: Form<Draft> }) {
   );
 }
 
+function PlacementFields({ form }: { form: Form<Draft> }) {
+  return (
+    <>
+      <Columns>
+        <SelectField
+          label={trans.__('Priority')}
+          choices={[
+            ['low', trans.__('Low')],
+            ['normal', trans.__('Normal')],
+            ['high', trans.__('High')],
+            ['urgent', trans.__('Urgent')],
+          ]}
+          {...form.bind('priority')}
+        />
+        <TextField label={trans.__('Ports to open')} {...form.bind('ports')} />
+      </Columns>
+      <Columns>
+        <SelectField
+          label={trans.__('Placement')}
+          choices={[
+            ['', trans.__('Any')],
+            ['spread', trans.__('Spread out')],
+            ['bestfit', trans.__('Packed')],
+          ]}
+          {...form.bind('placement')}
+        />
+        <TextField label={trans.__('Only on these nodes')} {...form.bind('on')} />
+      </Columns>
+      <Columns>
+        <TextField label={trans.__('Shared memory')} {...form.bind('shm_size')} />
+        <TextField
+          label={trans.__('Network')}
+          help={trans.__('host, RDMA_RESOURCE=N or an attachment')}
+          {...form.bind('network')}
+        />
+      </Columns>
+    </>
+  );
+}
+
 function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
   // What is left unset comes from the machine, with the packages installed since it started.
   const inherited = (value?: string | null) =>
@@ -143,6 +189,9 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
       <Fold label={trans.__('Output and recovery')}>
         <RecoveryFields form={form} />
       </Fold>
+      <Fold label={trans.__('Priority, ports and placement on a cluster')}>
+        <PlacementFields form={form} />
+      </Fold>
     </>
   );
 }
@@ -172,6 +221,12 @@ function toRequest(draft: Draft) {
     hang_timeout: optional(draft.hang_timeout),
     time_limit: optional(draft.time_limit),
     health_check: optional(draft.health_check),
+    priority: draft.priority,
+    placement: draft.placement || null,
+    on: words(draft.on),
+    ports: words(draft.ports).map(port => optionalNumber(port, 'ports') ?? 0),
+    shm_size: draft.shm_size,
+    network: words(draft.network),
   };
 }
 

@@ -168,3 +168,8 @@ export function optionalNumber(text: string, field: string): number | null {
   }
   return text.trim() ? Number(text) : null;
 }
+
+/** The items of a field that lists them with spaces or commas between. */
+export function words(text: string): string[] {
+  return text.split(/[\s,]+/).filter(Boolean);
+}
