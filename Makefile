@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run install dev tools lint test test-slow bench
+.PHONY: run install dev tools lint test test-cluster test-slow bench
 
 run: install ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/quickstart.ipynb
@@ -34,6 +34,9 @@ lint: dev
 
 test: dev tools
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TEST_ARGS)
+
+test-cluster: dev tools
+	tests/cluster/run $(BIN)/pytest -m cluster $(TEST_ARGS)
 
 test-slow: dev tools
 	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate

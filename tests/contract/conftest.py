@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
+from tests.support.cluster import ADDRESS, new_cluster
 from tests.support.containers import BASE_IMAGE, container_engine, run
 from tests.support.hub import Hub, new_hub
 
@@ -20,6 +21,7 @@ class Site:
     hub: Hub
     options: tuple[str, ...]  # those that send a machine or a task to this runtime
     objects: Callable[[], list[str]] = list  # what its engine holds for nodes, ended or not
+    address: str = "127.0.0.1"  # of this computer, as its nodes reach it
 
     def start(self, name, *options, env=None):
         self.hub.xz("machine", "create", name, *self.options, *options, env=env)
@@ -63,10 +65,19 @@ def _container(folder, env):
         yield Site(hub, ("--image", BASE_IMAGE), lambda: run(*listing).split())
 
 
-RUNTIMES = {"process": _process, "container": _container}
+@contextmanager
+def _kubernetes(folder, env):
+    with new_cluster(folder, env=env) as cluster:
+        cluster.claim("share")
+        cluster.add_queue("cluster", "--share-claim", "share")
+        yield Site(cluster.hub, ("--queue", "cluster"), cluster.objects, ADDRESS)
 
 
-@pytest.fixture(scope="module", params=RUNTIMES)
+RUNTIMES = {"process": _process, "container": _container, "kubernetes": _kubernetes}
+PARAMS = [pytest.param(n, marks=[pytest.mark.cluster] * (n == "kubernetes")) for n in RUNTIMES]
+
+
+@pytest.fixture(scope="module", params=PARAMS)
 def site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     env = {"HOME": str(folder), "HUB_ONLY": "a variable that no node may inherit"}

@@ -12,15 +12,15 @@ SECRET = "canary-5f3a9c"
 
 
 @pytest.fixture(scope="module")
-def bucket(tmp_path_factory):
+def bucket(site, tmp_path_factory):
     """Behind a certificate of its own, which the node must be able to read."""
     folder = tmp_path_factory.mktemp("certificates")
     make = ("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2")
     run(*make, "-subj", "/CN=ca", "-keyout", "ca.key", "-out", "ca.crt", cwd=folder)
     leaf = "-subj /CN=store -keyout private.key -out public.crt -CA ca.crt -CAkey ca.key"
-    uses = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    uses = f"-addext subjectAltName=IP:{site.address} -addext basicConstraints=CA:FALSE"
     run(*make, *leaf.split(), *uses.split(), cwd=folder)
-    with minio(tmp_path_factory.mktemp("minio"), folder) as server:
+    with minio(tmp_path_factory.mktemp("minio"), folder, site.address) as server:
         yield server.bucket(), folder / "ca.crt"
 
 

@@ -99,7 +99,7 @@ def test_a_task_outlives_its_hub_and_every_node_hears_a_stop(site, daemon, tmp_p
     assert len(list((site.hub.home / "tasks").iterdir())) == tasks - 1
 
 
-def test_a_lost_node_is_replaced_and_the_output_is_kept(site, daemon):
+def test_a_lost_node_is_replaced_and_the_output_is_kept(site, daemon, tmp_path):
     script = (
         "if [ $XZ_ATTEMPT != 0 ]; then exec cat /work/output/first; fi; "
         f"if [ $PET_NODE_RANK = 1 ]; then echo kept > /work/output/first; {daemon.command} fi; "
@@ -108,6 +108,9 @@ def test_a_lost_node_is_replaced_and_the_output_is_kept(site, daemon):
     site.train("lossy", script, "--nodes=2")
     await_lines(site, "lossy", "up", 2)
     [process] = wait_for(daemon.processes)
+    wait_for(
+        lambda: site.hub.xz("task", "output", "lossy", tmp_path) and (tmp_path / "first").exists()
+    )
     [agent] = [each for each in process.parents() if "jupyter_xz.agent" in each.cmdline()]
     agent.kill()
     task = site.hub.ended("lossy")

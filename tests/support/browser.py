@@ -38,36 +38,41 @@ def chromium():
 
 @contextmanager
 def lab_hub(folder):
-    """A hub inside `jupyter lab`, under a base URL. `hub.root` is its file browser's root."""
-    with new_hub(folder) as hub:
-        hub.root = hub.folder / "root"
-        hub.root.mkdir()
-        settings = Path(hub.env["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab")
-        news = settings / "apputils-extension/notification.jupyterlab-settings"
-        news.parent.mkdir(parents=True)
-        news.write_text(json.dumps({"fetchNews": "false", "checkForUpdates": False}))
-        options = [
-            "--no-browser",
-            "--allow-root",
-            "--ServerApp.base_url=/base/",
-            "--LabApp.extension_manager=readonly",
-        ]
-        with (hub.folder / "lab.log").open("w") as log:
-            server = subprocess.Popen(
-                [SCRIPTS / "jupyter-lab", *options],
-                cwd=hub.root,
-                env=hub.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            wait_for(lambda: HubFile.read(hub.home) or server.poll() is not None, what="the hub")
-            assert server.poll() is None, (hub.folder / "lab.log").read_text()
-            yield hub
-        finally:
-            server.terminate()  # a headless hub then adopts what still runs, and stops it
-            server.wait(60)
+    with new_hub(folder) as hub, in_lab(hub):
+        yield hub
+
+
+@contextmanager
+def in_lab(hub):
+    """Run the hub inside `jupyter lab`, under a base URL. `hub.root` is its file browser's root."""
+    hub.root = hub.folder / "root"
+    hub.root.mkdir()
+    settings = Path(hub.env["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab")
+    news = settings / "apputils-extension/notification.jupyterlab-settings"
+    news.parent.mkdir(parents=True)
+    news.write_text(json.dumps({"fetchNews": "false", "checkForUpdates": False}))
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ServerApp.base_url=/base/",
+        "--LabApp.extension_manager=readonly",
+    ]
+    with (hub.folder / "lab.log").open("w") as log:
+        server = subprocess.Popen(
+            [SCRIPTS / "jupyter-lab", *options],
+            cwd=hub.root,
+            env=hub.env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        wait_for(lambda: HubFile.read(hub.home) or server.poll() is not None, what="the hub")
+        assert server.poll() is None, (hub.folder / "lab.log").read_text()
+        yield hub
+    finally:
+        server.terminate()  # a headless hub then adopts what still runs, and stops it
+        server.wait(60)
 
 
 class Lab:

@@ -136,11 +136,11 @@ def _serve(command, folder, server, env):
         process.wait()
 
 
-def minio(folder, certificates=None):
+def minio(folder, certificates=None, host="127.0.0.1"):
     """With a folder of `public.crt`, `private.key` and `ca.crt`, it speaks TLS."""
     (port,) = free_ports(1)
     scheme, ca_file = ("https", certificates / "ca.crt") if certificates else ("http", None)
-    command = [program("minio"), "server", "data", "--address", f"127.0.0.1:{port}", "--quiet"]
+    command = [program("minio"), "server", "data", "--address", f"{host}:{port}", "--quiet"]
     command += ["--certs-dir", str(certificates or folder / "certs")]
     env = {
         "MINIO_ROOT_USER": ACCESS_KEY,
@@ -149,7 +149,7 @@ def minio(folder, certificates=None):
         "MINIO_UPDATE": "off",
         "MINIO_CI_CD": "on",  # else it refuses a folder on the root disk
     }
-    return _serve(command, folder, Server(f"{scheme}://127.0.0.1:{port}", ca_file), env)
+    return _serve(command, folder, Server(f"{scheme}://{host}:{port}", ca_file), env)
 
 
 def seaweedfs(folder):
@@ -198,10 +198,10 @@ class Proxy(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, server):
-        super().__init__(("127.0.0.1", 0), _Forward)
+    def __init__(self, server, host="127.0.0.1"):
+        super().__init__((host, 0), _Forward)
         self.upstream = urlsplit(server.endpoint).netloc
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.endpoint = f"http://{host}:{self.server_port}"
         self.rule = None
         self.down = False
         self.requests = []
