@@ -7,10 +7,12 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from jupyter_xz.agent.node import Node
+from jupyter_xz.specs.lean import skip_unused
 from jupyter_xz.specs.nodes import NodePlan
 
 
 def main() -> None:
+    skip_unused()
     pod = None
     if sys.argv[1] == "--pod":
         from jupyter_xz.agent.pod import Pod

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from jupyter_xz.specs.base import iso
 from jupyter_xz.specs.gang import Ending, GangState, Member, Report
 from jupyter_xz.specs.recovery import first_cause, made_progress, merge
-from jupyter_xz.specs.runs import Event, Outcome
+from jupyter_xz.specs.runs import Event, Outcome, Place
 from jupyter_xz.specs.tasks import TaskSpec, node_range
 from jupyter_xz.specs.units import parse_duration
 
@@ -90,12 +90,16 @@ class Leader:
         if self._gathers and any(report.gathered != state.serial for report in ready.values()):
             return
         attempt = max(state.attempt, *(report.attempt for report in ready.values())) + 1
-        limit = self._spec.time_limit
+        limit, members = self._spec.time_limit, [self._members[key] for key in ranks]
         self._set(
             action="run",
             attempt=attempt,
             ranks=ranks,
             gathering=[],
+            places=[
+                Place(ip=one.ip, agent_port=one.port, free_port=ready[one.id].free_port)
+                for one in members
+            ],
             master_addr=self._members[ranks[0]].ip,
             master_port=ready[ranks[0]].free_port,
             reason="",

@@ -16,6 +16,7 @@ import httpx
 from jupyter_core.paths import jupyter_config_dir
 
 from jupyter_xz.agent.environment import Environment
+from jupyter_xz.specs import lean
 from jupyter_xz.specs.nodes import IDE_SOCKET, NodePlan
 
 _LOG = "ide.log"
@@ -78,7 +79,7 @@ class Ide:
             "JUPYTERLAB_WORKSPACES_DIR": str(Path(self._plan.state, "workspaces")),
         }
         return subprocess.Popen(
-            [sys.executable, *["-I"] * sys.flags.isolated, "-m", "jupyterlab"],
+            lean.command("jupyterlab"),
             env=env,
             cwd=self._plan.sockets,  # where no file of the user's can shadow a module
             stdin=subprocess.DEVNULL,

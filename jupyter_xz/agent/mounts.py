@@ -13,6 +13,7 @@ from jupyter_xz.specs.mounts import MOUNT_ROOT, MountPlan, SyncRequest, SyncStat
 from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.units import format_size
 from jupyter_xz.storage.base import each, explain, printable, some
+from jupyter_xz.storage.cache import Cached
 from jupyter_xz.storage.probe import weaknesses
 from jupyter_xz.storage.staging import try_lock
 from jupyter_xz.storage.syncer import Syncer
@@ -26,6 +27,13 @@ class Mounts:
         self._plan = plan
         writer = f"node{plan.slot}-{plan.name}" if plan.pod and plan.task else plan.name
         self.syncers = [Syncer(mount, writer) for mount in plan.mounts if mount.method == "copy"]
+        self.done_with = False  # the task has ended, and no other node will take this one's place
+        self.news: list[str] = []  # what filling the cache took
+        self._cached = [
+            Cached(mount, plan.cache_limit, plan.task.zip_encoding)
+            for mount in plan.mounts
+            if mount.method == "cache" and plan.task
+        ]
         self._locks: list[BinaryIO] = []
         self._over_limit: dict[str, str] = {}
         self._closed = threading.Event()
@@ -42,6 +50,8 @@ class Mounts:
                 syncer.open(progress, whole=self._plan.task is not None)
             except OSError as error:
                 raise XzError(f"{syncer.plan.mount.path}: {explain(error)}") from None
+        refresh = bool(self._plan.task and self._plan.task.refresh_cache)
+        self.news += filter(None, [one.open(progress, refresh=refresh) for one in self._cached])
         if any(plan.method == "direct" and plan.size_limit for plan in self._plan.mounts):
             threading.Thread(target=self._watch_limits, daemon=True).start()
 
@@ -54,10 +64,14 @@ class Mounts:
         """Make a running `open` give up."""
         for syncer in self.syncers:
             syncer.cancel()
+        for cached in self._cached:
+            cached.cancel()
 
     def close(self) -> None:
         self._closed.set()
         each(Syncer.close, self.syncers, 4)
+        for cached in self._cached:
+            cached.close(for_good=self.done_with)
         for lock in self._locks:
             lock.close()
 
@@ -78,8 +92,14 @@ class Mounts:
         """Where this node sees a mount."""
         return Path(self._plan.work, "mount", plan.mount.kind, plan.mount.name)
 
+    @property
+    def stale(self) -> list[str]:
+        """Where what came from the cache differs from its source."""
+        return [warning for cached in self._cached for warning in cached.warnings]
+
     def warnings(self) -> list[str]:
         found = list(self._over_limit.copy().values())
+        found += self.stale
         if unsynced := self._unsynced():
             found.append(
                 f"In no mount, so never uploaded and removed at stop: {some(unsynced)}. "

@@ -9,7 +9,7 @@ import httpx
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from jupyter_xz.agent.api import serve
+from jupyter_xz.agent.api import Route, serve
 from jupyter_xz.agent.gang import SILENT_SECONDS, Leader
 from jupyter_xz.agent.journal import Journal
 from jupyter_xz.specs.errors import Unavailable
@@ -25,7 +25,7 @@ _RECENT_SECONDS = 5
 class Peers:
     """Keeps `state`, this node's copy of the leader's decision, and sets `changed` with it."""
 
-    def __init__(self, plan: NodePlan, spec: TaskSpec, journal: Journal) -> None:
+    def __init__(self, plan: NodePlan, spec: TaskSpec, journal: Journal, door: Route) -> None:
         self.state = plan.gang
         self.members = plan.members
         self.changed = threading.Event()
@@ -46,6 +46,7 @@ class Peers:
         )
         me = next(member for member in plan.members if member.id == plan.id)
         routes = {
+            "door": door,
             "report": lambda body: self._lead(_REPORT.validate_python(body)),
             "decision": lambda body: self._accept(_STATE.validate_python(body)),
         }

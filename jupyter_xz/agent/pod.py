@@ -30,10 +30,12 @@ from jupyter_xz.specs.nodes import (
     POD_COPIES,
     POD_STATE,
     TOKEN_VARIABLE,
+    USAGE_FILE,
     NodePlan,
     NodeStatus,
 )
 from jupyter_xz.specs.wire import splice
+from jupyter_xz.storage import samples
 from jupyter_xz.storage.exchange import Exchange
 from jupyter_xz.storage.staging import Staging
 
@@ -53,7 +55,7 @@ class Pod:
         self._heard = threading.Event()
         own: dict[str, Route] = {
             "plan": self._take_plan,
-            "follow": lambda body: Takeover(lambda hub: self._follow(hub, body["offsets"])),
+            "follow": lambda body: Takeover(lambda hub: self._follow(hub, body)),
             "ide": lambda _: Takeover(self._join_ide),
         }
         self._routes = ChainMap(own)
@@ -95,9 +97,9 @@ class Pod:
         with suppress(InvalidStateError):  # the hub repeats what it got no answer to
             self._plan.set_result(TypeAdapter(NodePlan).validate_python(body))
 
-    def _follow(self, hub: socket.socket, offsets: dict[str, int]) -> None:
-        """Send a JSON line at each change, with the journals' text from `offsets` on."""
-        told, told_at = None, 0.0
+    def _follow(self, hub: socket.socket, known: dict[str, Any]) -> None:
+        """Send a JSON line at each change, with what the hub lacks of the journals and samples."""
+        told, told_at, offsets = None, 0.0, known["offsets"]
         with suppress(OSError):
             while True:
                 last = self._last  # first, so that the journals are whole by the time it is sent
@@ -105,7 +107,9 @@ class Pod:
                 texts = self._read_journals(offsets) if self._node else {}
                 if last and texts:
                     status = None
-                frame = to_json({"blank": not self._plan.done(), "status": status, **texts})
+                usage = self._read_samples(known) if self._node else []
+                news = {"blank": not self._plan.done(), "status": status, "usage": usage}
+                frame = to_json(news | texts)
                 if texts or frame != told or time.monotonic() > told_at + _HEARTBEAT_SECONDS:
                     hub.sendall(frame + b"\n")
                     told, told_at = frame, time.monotonic()
@@ -126,6 +130,16 @@ class Pod:
                     texts[name] = data.decode("ascii")
                     offsets[name] += len(data)
         return texts
+
+    def _read_samples(self, known: dict[str, Any]) -> list[samples.Sample]:
+        """The file is rewritten as it is thinned, so the hub's place in it is a time."""
+        folder = Path(self._plan.result().folder)
+        with suppress(FileNotFoundError):
+            if (stamp := (folder / USAGE_FILE).stat().st_mtime_ns) != known.get("stamp"):
+                new = [each for each in samples.read(folder) if each.time > known["sampled_at"]]
+                known |= {"stamp": stamp} | ({"sampled_at": new[-1].time} if new else {})
+                return new
+        return []
 
     def _join_ide(self, hub: socket.socket) -> None:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as ide:

@@ -1,22 +1,26 @@
 """A node of a task: it runs each attempt that the leader decides on, and reports back."""
 
-import os
 import socket
+import threading
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from jupyter_xz.agent.carrying import Carrying
+from jupyter_xz.agent.door import door_path, join
 from jupyter_xz.agent.environment import Environment
 from jupyter_xz.agent.journal import Journal
 from jupyter_xz.agent.node import Node
 from jupyter_xz.agent.peers import Peers
+from jupyter_xz.agent.usage import Sampler
 from jupyter_xz.launch.causes import is_hardware_fault
 from jupyter_xz.launch.run import Run, warm_up
+from jupyter_xz.specs.base import iso
 from jupyter_xz.specs.gang import GangState, Report
 from jupyter_xz.specs.nodes import NodePlan, NodeStatus
-from jupyter_xz.specs.runs import Outcome, RunSpec
-from jupyter_xz.specs.tasks import TaskSpec
+from jupyter_xz.specs.runs import HOSTS, Event, Outcome, RunSpec
+from jupyter_xz.specs.tasks import LOGS, TaskSpec
 from jupyter_xz.specs.units import parse_duration
 
 HEARTBEAT_SECONDS = 0.5
@@ -28,7 +32,7 @@ class TaskNode(Node):
         super().__init__(plan)
         self._spec = spec
         self._journal = Journal(Path(plan.folder), self.mask, echo=plan.pod is not None)
-        self._peers = Peers(plan, spec, self._journal)
+        self._peers = Peers(plan, spec, self._journal, partial(join, plan.sockets))
         self._carrying: Carrying | None = None
         if plan.pod:
             wake = self._peers.changed.set
@@ -55,11 +59,24 @@ class TaskNode(Node):
         super().stop()
         self._peers.changed.set()
 
+    def leave(self) -> None:
+        super().leave()
+        threading.Thread(target=self._peers.changed.set).start()  # a handler must take no lock
+
     def prepared(self, environment: Environment) -> None:
         warm_up(self._run_spec(environment))
+        Sampler(Path(self.plan.folder), environment.variables).start()
 
     def work(self, environment: Environment) -> None:
         self.state.phase = "running"
+        told = [("cached", text) for text in self.mounts.news]
+        for kind, text in told + [("warning", text) for text in self.mounts.stale]:
+            event = Event(time=iso(time.time()), type=kind, message=text, node=self.plan.slot)
+            self._journal.add(event)
+        self._take_part(environment)
+        self.mounts.done_with = self._peers.state.ending not in (None, "stopped")
+
+    def _take_part(self, environment: Environment) -> None:
         peers, told, due = self._peers, None, 0.0
         while True:
             peers.changed.clear()
@@ -78,8 +95,7 @@ class TaskNode(Node):
                     return
             if not busy and state.action == "end" and peers.may_exit:
                 return
-            ending = state.action == "end"
-            peers.changed.wait(POLL_SECONDS if busy or ending else HEARTBEAT_SECONDS)
+            peers.changed.wait(POLL_SECONDS if state.action == "end" else HEARTBEAT_SECONDS)
 
     def _follow(self, state: GangState, environment: Environment) -> None:
         wanted = state.action == "run" and self.plan.id in state.ranks
@@ -101,6 +117,8 @@ class TaskNode(Node):
                 attempt=state.attempt,
                 nnodes=len(state.ranks),
                 node_rank=state.ranks.index(self.plan.id),
+                places=state.places,
+                door=door_path(self.plan.sockets, state.attempt),
                 master_addr=state.master_addr,
                 master_port=state.master_port,
             )
@@ -110,7 +128,7 @@ class TaskNode(Node):
                 copies = (mount.mount.path for mount in self.plan.mounts if mount.method == "copy")
                 spec.env["XZ_UNSHARED"] = "\n".join(copies) if spec.nnodes > 1 else ""
             self._label = f"Node {spec.node_rank}: " if spec.nnodes > 1 else ""
-            self._run, self._port = Run(spec, self._journal.add), 0
+            self._run, self._port = Run(spec, self._journal.add, self._peers.changed.set), 0
 
     def _busy(self) -> bool:
         if self._run is None:
@@ -156,15 +174,26 @@ class TaskNode(Node):
             python=environment.python,
             workdir=str(workdir),
             output_dir=str(output),
-            log_dir=os.path.join(workdir, spec.log_dir) if spec.log_dir else str(output / "logs"),
+            log_dir=self._log_dir(workdir, output),
             env=environment.variables | {"XZ_RUN_ID": Path(plan.state).name},
             nproc=spec.nproc or accelerators or 1,
+            nproc_given=spec.nproc is not None,
+            framework=spec.framework,
+            hosts_folder=str(Path(plan.state, HOSTS)),
             node_addr=next(member.ip for member in plan.members if member.id == plan.id),
             master_port=self._port or 1,
             grace=parse_duration(spec.grace),
             hang_timeout=parse_duration(spec.hang_timeout) if spec.hang_timeout else None,
             health_check=spec.health_check,
         )
+
+    def _log_dir(self, workdir: Path, output: Path) -> str:
+        chosen = workdir / (self._spec.log_dir or output / LOGS)
+        if self.plan.work != "/work":  # nothing is bound, so it is the folder that would be
+            for bind in sorted(self.plan.binds, key=lambda bind: -len(bind.target)):
+                if self._spec.log_dir and Path(self._spec.log_dir).is_relative_to(bind.target):
+                    return str(bind.source / chosen.relative_to(bind.target))
+        return str(chosen)
 
 
 def _free_port() -> int:

@@ -11,6 +11,7 @@ import click
 from jupyter_xz import __version__
 from jupyter_xz.cli import commands
 from jupyter_xz.specs.errors import XzError
+from jupyter_xz.specs.lean import skip_unused
 
 
 class _Commands(click.Group):
@@ -49,6 +50,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
+    skip_unused()
     status = run(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Opening a machine in the user's browser."""
+"""Opening a machine or a TensorBoard in the user's browser."""
 
 import html
 import os
@@ -6,22 +6,21 @@ import sys
 import webbrowser
 from urllib.parse import quote
 
-from jupyter_xz.cli.output import Row
 from jupyter_xz.client.discovery import ensure_hub
 from jupyter_xz.specs.address import named_address
 from jupyter_xz.specs.paths import write_private, xz_home
 
 
-def signed_in(machine: Row) -> str:
-    """The URL of a machine's IDE, with the token where this side has the server's."""
+def signed_in(url: str, path: str) -> str:
+    """The URL of a page that the hub serves at `path`, with the token where this side has it."""
     address = named_address()
     if address is None:
-        url, token = machine["url"], ensure_hub().token
+        token = ensure_hub().token
     elif address.socket:  # inside a machine, whose user is signed in already
-        url, token = machine["url"], ""
+        token = ""
     else:
-        url, token = f"{address.url.rstrip('/')}/{machine['ide_path']}", address.token
-    return f"{url}lab" + (f"?token={quote(token)}" if token else "")
+        url, token = f"{address.url.rstrip('/')}/{path}", address.token
+    return url + (f"?token={quote(token)}" if token else "")
 
 
 def open_in_browser(url: str) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
@@ -12,7 +12,7 @@ from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_variable
 
 F = TypeVar("F", bound=Callable[..., Any])
-_REFERENCE = "NAME[:VERSION][:ro|:rw][@PATH]"
+_REFERENCE = "NAME[:VERSION][:ro|:rw|:lazy|:cache|:unpack][@PATH]"
 
 
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -22,6 +22,11 @@ def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
         return function
 
     return apply
+
+
+def choice(words: object) -> "click.Choice[str]":
+    """One of a Literal's, in any letter case."""
+    return click.Choice(get_args(words), case_sensitive=False)
 
 
 def _mount(flag: str, field: str, what: str) -> Any:

@@ -78,6 +78,8 @@ def _filled(value: Any) -> Any:
     if isinstance(value, list):
         return [_filled(item) for item in value]
     if isinstance(value, dict):
-        items = ((key, _filled(item)) for key, item in value.items())
+        # An empty variable, or a null in a template, means something to `--file`.
+        as_given = ("env", "pod_template")
+        items = ((k, item if k in as_given else _filled(item)) for k, item in value.items())
         return {key: item for key, item in items if item not in (None, "", [], {})}
     return value

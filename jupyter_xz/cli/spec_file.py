@@ -1,21 +1,26 @@
 """`--file SPEC.yaml`."""
 
 import dataclasses
-import difflib
 import types
 from pathlib import Path
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.names import nearest
 
 MAX_BYTES = 2**20
 MAX_VALUES, MAX_DEPTH = 10_000, 32
+_TRUTH = {"true": True, "false": False, "yes": True, "no": False}
 _NULL = ("", "~", "null", "Null", "NULL")
 
 
 def read_spec(path: Path, kind: type) -> dict[str, Any]:
-    """The fields of the dataclass `kind` that a YAML or JSON file sets."""
-    return dict(_convert(node, kind, path)) if (node := _compose(path)) else {}
+    """The fields of the dataclass `kind` that a YAML or JSON file sets, or that `show` printed."""
+    if not (node := _compose(path)):
+        return {}
+    if node.id == "mapping" and {"state", "spec"} <= (shown := _pairs(node, path)).keys():
+        node = shown["spec"][1]
+    return dict(_convert(node, kind, path))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -62,6 +67,12 @@ def _convert(node: Any, kind: Any, path: Path) -> Any:
         expect("sequence", "a list, such as [a, b],")
         return [_convert(item, get_args(kind)[0], path) for item in node.value]
     expect("scalar", "a single value")
+    if kind is bool or get_origin(kind) is Literal:
+        choices = _TRUTH if kind is bool else {word.lower(): word for word in get_args(kind)}
+        if (word := node.value.strip().lower()) not in choices:
+            hint = nearest(word, list(choices))
+            raise _error(node, path, f"{node.value!r:.100} is not a choice here. {hint}")
+        return choices[word]
     try:
         return kind(node.value) if kind in (int, float) else node.value
     except ValueError:
@@ -94,9 +105,7 @@ def _fields(node: Any, kind: Any, path: Path) -> dict[str, Any]:
     for typed, (key, value) in _pairs(node, path).items():
         name = typed.strip().lower().replace("-", "_")
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}"
-            raise _error(key, path, f"there is no setting {typed!r}. {hint}")
+            raise _error(key, path, f"there is no setting {typed!r}. {nearest(name, known)}")
         if name in found:
             raise _error(key, path, f"{typed!r} is set twice")
         if value.id != "scalar" or value.style or value.value not in _NULL:
@@ -114,5 +123,5 @@ def _pairs(node: Any, path: Path) -> dict[str, tuple[Any, Any]]:
 
 
 def _error(node: Any, path: Path, problem: str) -> BadInput:
-    end = "" if problem.endswith("?") else "."
+    end = "" if problem.endswith(("?", ".")) else "."
     return BadInput(f"{path}, line {node.start_mark.line + 1}: {problem}{end}")

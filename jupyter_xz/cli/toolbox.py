@@ -32,6 +32,7 @@ _FOR_KERNELS = re.compile(
 _FOR_OLDEST = ["exceptiongroup", "typing-extensions"]
 # pyzmq is the one that must match the Python. From 3.12 on, one build serves every version.
 _BINARY_VERSIONS = ("3.10", "3.11", "3.12")
+_FOR_THE_HUB = ("kubernetes", "tensorboard")
 _BUNDLE = "share/jupyter/labextensions/jupyter-xz"
 
 
@@ -43,7 +44,7 @@ def build(folder: Path, python: Path | None, note: Callable[[str], None]) -> Non
     if folder.exists() and not record.exists() and (folder.is_file() or any(folder.iterdir())):
         raise BadInput(f"{folder} holds other files. Name a new folder in XZ_TOOLBOX.")
     needs = [need for need in distribution("jupyter-xz").requires or [] if "extra ==" not in need]
-    needs = [need for need in needs if not need.startswith("kubernetes")]  # only a hub uses it
+    needs = [need for need in needs if not need.startswith(_FOR_THE_HUB)]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         built = json.loads(record.read_bytes()) if record.exists() else {}

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jupyter_xz.cli.options import (
+    choice,
     common_options,
     options,
     read_secrets,
@@ -19,7 +20,7 @@ from jupyter_xz.cli.options import (
 from jupyter_xz.cli.output import json_option, note, report, report_dry_run
 from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
-from jupyter_xz.specs.runs import Program
+from jupyter_xz.specs.runs import Framework, Program
 from jupyter_xz.specs.tasks import Priority, TaskSpec
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ _TASK_ONLY = {
     "code": "--code",
     "storages": "--storage",
     "output": "--output",
+    "output_path": "--output",
+    "refresh_cache": "--refresh-cache",
+    "zip_encoding": "--zip-encoding",
     "resources": "--cpu, --memory or --accelerator",
     "ports": "--port",
     "placement": "--placement",
@@ -46,13 +50,22 @@ train_options = options(
     click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as for python -m."),
     click.option("--shell", metavar="COMMAND", help="Run a shell command on each node instead."),
     click.option("--name", metavar="NAME", help="By default it is made up from the script's."),
+    click.option("--framework", type=choice(Framework), help="Whose launcher and variables."),
     click.option("--nproc", type=int, metavar="N", help="Ranks on each node (its GPUs, or 1)."),
     click.option("--nodes", metavar="N|MIN:MAX", help="Hand off a task of this many nodes."),
     click.option("--submit", is_flag=True, help="Hand off a task."),
     click.option("--wait", is_flag=True, help="Follow a handed-off task to its end."),
     click.option("--machine", metavar="NAME", help="Hand off with this machine's configuration."),
     click.option("--workdir", "folder", type=Path, metavar="DIR", help="The working folder."),
-    click.option("--output", metavar="MODEL", help="Store the output as a version of a model."),
+    click.option(
+        "--output",
+        metavar="[MODEL][@PATH]",
+        help="Store the output as a model, and see it at PATH.",
+    ),
+    click.option(
+        "--refresh-cache/--no-refresh-cache", default=None, help="Update :cache mounts first."
+    ),
+    click.option("--zip-encoding", metavar="NAME", help="Of names in zip files, such as gbk."),
     click.option("--log-dir", metavar="DIR", help="What the script gets as $XZ_LOG_DIR."),
     click.option("--resume", metavar="NAME", help="Start from an earlier run's or task's output."),
     click.option(
@@ -62,7 +75,7 @@ train_options = options(
     click.option("--hang-timeout", metavar="DURATION", help="Restart after this long a silence."),
     click.option("--health-check", metavar="COMMAND", help="Restart when this command fails."),
     click.option("--time-limit", metavar="DURATION", help="End it after this long, as expired."),
-    click.option("--priority", type=click.Choice(get_args(Priority)), help="Who goes first."),
+    click.option("--priority", type=choice(Priority), help="Who goes first."),
     click.option("--port", "ports", type=int, multiple=True, help="Open this port of each node."),
     click.option("--placement", type=click.Choice(["spread", "bestfit"]), help="Apart, or packed."),
     click.option("--on", multiple=True, metavar="NODE", help="Use only these nodes of a cluster."),
@@ -84,6 +97,7 @@ class TrainRequest:
     workdir: Path
     secret_values: dict[str, str] = field(repr=False)
     hands_off: bool
+    own_code: bool  # or else that of the task which is resubmitted
     wait: bool
     dry_run: bool
     as_json: bool
@@ -104,13 +118,20 @@ def parse(argv: Sequence[str], program: Program | None = None) -> TrainRequest:
         raise BadInput(error.format_message()) from None
 
 
-def build_request(params: dict[str, Any], program: Program | None = None) -> TrainRequest:
+def build_request(
+    params: dict[str, Any], program: Program | None = None, like: dict[str, Any] | None = None
+) -> TrainRequest:
+    """`like` is the spec of a task to resubmit."""
     given = dict(params)
     switches = {name: given.pop(name) for name in ("wait", "dry_run", "as_json", "submit")}
     folder = given.pop("folder")
     program = _program(list(given.pop("words")), given.pop("module"), given.pop("shell"), program)
     custom = resource_fields(given.pop("cpu"), given.pop("memory"), given.pop("accelerators"))
     fields = spec_fields(given, TaskSpec)
+    asked = fields.get("secrets", [])
+    own_code = like is None or folder is not None or "workdir" in fields
+    if like is not None:
+        fields = _over(like, fields)
     in_file = Path(fields.pop("workdir", "."))
     if not (workdir := (folder or in_file).expanduser().resolve()).is_dir():
         raise BadInput(f"The working folder {folder or in_file} does not exist.")
@@ -130,10 +151,23 @@ def build_request(params: dict[str, Any], program: Program | None = None) -> Tra
     return TrainRequest(
         spec=spec,
         workdir=workdir,
-        secret_values=read_secrets(spec.secrets),
+        secret_values=read_secrets([n for n in spec.secrets if n in asked]),
         hands_off=hands_off,
+        own_code=own_code,
         **switches,
     )
+
+
+def _over(like: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Variables and secrets add up. Any other option replaces what the earlier task had."""
+    anew = ("name", "machine", "resume", "workdir")
+    fields = {key: value for key, value in like.items() if key not in anew and value is not None}
+    env = changes.get("env", {})
+    fields |= changes | {"env": like["env"] | env}
+    if changes.get("output", "").startswith("@"):
+        fields["output"] = (like["output"] or "") + changes["output"]
+    secrets = [name for name in like["secrets"] if name not in env] + changes.get("secrets", [])
+    return fields | {"secrets": list(dict.fromkeys(secrets))}
 
 
 def _program(
@@ -152,9 +186,11 @@ def _program(
     return Program(kind="module" if module else "script", target=words[0], args=words[1:])
 
 
-def submit(request: TrainRequest, extra_files: dict[str, Path] | None = None) -> dict[str, Any]:
+def submit(
+    request: TrainRequest, extra_files: dict[str, Path] | None = None, like: str | None = None
+) -> dict[str, Any]:
     """Upload the working folder and create the task, or with `dry_run` only check it."""
-    from jupyter_xz.client.connection import connect
+    from jupyter_xz.client.connection import connect, segment
     from jupyter_xz.launch.in_place import find_output
     from jupyter_xz.snapshots.archive import all_files, pack
     from jupyter_xz.snapshots.placement import place
@@ -163,20 +199,28 @@ def submit(request: TrainRequest, extra_files: dict[str, Path] | None = None) ->
     extra = extra_files or {}
     work = os.environ.get("XZ_WORK")
     cache = Path(work, "cache").resolve() if work else None
-    spec, carried = place(request.spec, request.workdir, cache, given=extra)
-    files = snapshot_files(request.workdir, carried | extra)
+    spec, files = request.spec, None
+    if request.own_code:
+        spec, carried = place(spec, request.workdir, cache, given=extra)
+        files = snapshot_files(request.workdir, carried | extra)
     earlier = find_output(spec.resume, request.workdir) if spec.resume else None
     api, body = connect(), asdict(spec) | {"secret_values": request.secret_values}
+    path = f"tasks/{segment(like)}/resubmit" if like else "tasks"
+    if files is None:
+        del body["workdir"]
+    else:
+        body["snapshot"] = "unsent"
     if earlier:
         body["resume_snapshot"] = "unsent"
-    checked = api.call("POST", "tasks", json=body, params={"dry_run": True})  # before any upload
+    checked = api.call("POST", path, json=body, params={"dry_run": True})  # before any upload
     if request.dry_run:
         return dict(checked)
-    body["snapshot"] = api.call("POST", "snapshots", content=pack(files))["id"]
+    if files is not None:
+        body["snapshot"] = api.call("POST", "snapshots", content=pack(files))["id"]
     if earlier:
         upload = pack(all_files(earlier))
         body["resume_snapshot"] = api.call("POST", "snapshots", content=upload)["id"]
-    created = dict(api.call("POST", "tasks", json=body))
+    created = dict(api.call("POST", path, json=body))
     for warning in created["warnings"]:
         note(f"Warning: {warning}")
     return created

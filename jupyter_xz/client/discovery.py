@@ -3,20 +3,20 @@
 import os
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import psutil
 from filelock import FileLock
 
+from jupyter_xz.specs import lean
 from jupyter_xz.specs.address import HubFile
 from jupyter_xz.specs.errors import Unavailable
 from jupyter_xz.specs.nodes import NODE_VARIABLE
 from jupyter_xz.specs.paths import xz_home
 
 START_SECONDS = 120
-HEADLESS = [sys.executable, "-m", "jupyter_xz.server.headless"]
+HEADLESS = lean.command("jupyter_xz.server.headless")
 
 
 def running_hub() -> HubFile | None:

@@ -6,18 +6,19 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.records import Record
+from jupyter_xz.hub.turns import is_urgent, turn, victims, waits
 from jupyter_xz.runtimes.kubernetes.capacity import quota_room
 from jupyter_xz.runtimes.kubernetes.manifests import requests
 from jupyter_xz.specs.compute import GPU, LOCAL, Flavor, Queue, QueueSpec, Resources
 from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, Outage, XzError
 from jupyter_xz.specs.groups import Group, GroupSpec
-from jupyter_xz.specs.tasks import Priority, TaskSpec, node_range
+from jupyter_xz.specs.tasks import TaskSpec, node_range
 from jupyter_xz.specs.work import WorkSpec
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class Compute:
     ) -> None:
         """`work` lists all machines and the unfinished tasks."""
         self.gpus = gpus
+        self.yielding: dict[str, str] = {}  # by id, the urgent task that each is to give way to
         self._db = db
         self._work = work
         self._groups = groups
@@ -162,12 +164,14 @@ class Compute:
         if queue.kueue or queue.volcano:  # they admit a Job of one size
             return Room([] if record.status.nodes else [None] * fewest)
         each = self._gpus_each(record)
-        for other in filter(_waits, others):
+        for other in filter(waits, others):
             # Whoever waits goes before a task that only wants to grow.
-            earlier = record.status.nodes or _turn(other) < _turn(record)
+            earlier = record.status.nodes or turn(other) < turn(record)
             same_queue = queue.limit is not None and other.spec.queue == queue.name
             if earlier and (same_queue or (each and self._gpus_each(other))):
                 return Room([], f"Waiting behind {other.kind} {other.name}")
+        if is_urgent(record) and not record.status.nodes:
+            self._preempt(record, others, queue, fewest)
         count = most if queue.limit is None else min(most, queue.limit - queue.used)
         if count < fewest:
             use = f"{queue.used} of {queue.limit} in use"
@@ -183,6 +187,22 @@ class Compute:
             return Room([], f"Waiting for {fewest * each} GPU(s): {use}")
         return Room([free[index * each : (index + 1) * each] for index in range(count)])
 
+    def _preempt(
+        self, record: Record[Any], others: list[Record[Any]], queue: Queue, fewest: int
+    ) -> None:
+        """For room in its queue and on this computer's GPUs. A cluster frees its own nodes."""
+
+        def nodes(other: Record[Any]) -> int:
+            return len(other.status.nodes) if other.spec.queue == queue.name else 0
+
+        def gpus(other: Record[Any]) -> int:
+            return sum(len(node.gpus or ()) for node in other.status.nodes)
+
+        lacking = 0 if queue.limit is None else fewest + queue.used - queue.limit
+        wanted = fewest * (self._gpus_each(record) or 0) - len(self._free_gpus(others))
+        for victim in victims(others, [(lacking, nodes), (wanted, gpus)]):
+            self.yielding[victim.id] = record.name
+
     def _room_on_cluster(
         self, record: Record[Any], group: str, others: list[Record[Any]], fewest: int, count: int
     ) -> Room:
@@ -193,7 +213,7 @@ class Compute:
             if (count := min(count, free)) < fewest:
                 return Room([], f"Waiting for {fewest} node(s): {use}")
         for other in others if fewest > 1 else ():
-            ahead = other.status.cluster.placing and _turn(other)[0] <= _turn(record)[0]
+            ahead = other.status.cluster.placing and turn(other)[0] <= turn(record)[0]
             if ahead and self.queue_spec(other.spec.queue).group == group:
                 return Room([], f"Waiting behind task {other.name}")
         if fewest > 1:
@@ -245,18 +265,8 @@ class Compute:
         self._db.execute(f"DELETE FROM {kind}s WHERE name = ?", name)
 
 
-def _waits(record: Record[Any]) -> bool:
-    return record.status.state in ("queued", "starting") and not record.status.nodes
-
-
-def _turn(record: Record[Any]) -> tuple[int, float]:
-    """The lowest goes first."""
-    priority = get_args(Priority).index(getattr(record.spec, "priority", "normal"))
-    return -priority, record.status.asked_at
-
-
 def _with_use(spec: dict[str, Any], work: list[Record[Any]]) -> Queue:
     here = [record for record in work if record.spec.queue == spec["name"]]
     used = sum(len(record.status.nodes) for record in here if not record.status.cluster.suspended)
-    waiting = sum(_waits(record) or record.status.cluster.suspended for record in here)
+    waiting = sum(waits(record) or record.status.cluster.suspended for record in here)
     return Queue(**spec, used=used, waiting=waiting)

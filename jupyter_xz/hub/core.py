@@ -25,6 +25,7 @@ from jupyter_xz.hub.records import Record, Records, new_id
 from jupyter_xz.hub.task_files import Snapshots
 from jupyter_xz.hub.task_lifecycle import TaskLifecycle
 from jupyter_xz.hub.tasks import Tasks
+from jupyter_xz.hub.tensorboards import TensorBoards
 from jupyter_xz.runtimes.base import Runtime
 from jupyter_xz.runtimes.container import ContainerRuntime
 from jupyter_xz.runtimes.process import ProcessRuntime
@@ -38,6 +39,9 @@ class Settings:
     gpus: list[str] | None = None
     sandbox: bool = True
     pass_env: tuple[str, ...] = ()
+    data_cache_bytes: int
+    prometheus: str
+    tensorboard_idle: float
 
 
 class Hub:
@@ -58,6 +62,8 @@ class Hub:
         self.url = url
         self.log = log
         self.shut_down = shut_down
+        self.data_cache_bytes = settings.data_cache_bytes
+        self.prometheus = settings.prometheus
         self.db = Database(home / "hub.db")
         self.owner = self._owner()
         self.share = home / "share" / self.owner
@@ -78,6 +84,7 @@ class Hub:
         self.images = Images(self)
         self.process = ProcessRuntime(home, sandbox=settings.sandbox, pass_env=settings.pass_env)
         self.container = ContainerRuntime(home, pass_env=settings.pass_env)
+        self.tensorboards = TensorBoards(self, settings.tensorboard_idle)
         self.nodes = Nodes(self)
         self.pods = Pods(self)
         self.task_lifecycle = TaskLifecycle(self, tasks)
@@ -100,6 +107,7 @@ class Hub:
     def close(self) -> None:
         """Let go of the state. Machines and tasks run on, and the next hub adopts them."""
         self.loop.close()
+        self.tensorboards.close()
         self.nodes.close()
         self.pods.close()
         self.groups.close()

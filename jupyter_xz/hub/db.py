@@ -18,6 +18,7 @@ class Database:
         self._lock = threading.RLock()
         self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
         self._connection.row_factory = sqlite3.Row
+        self._connection.create_function("fold", 1, str.casefold, deterministic=True)
         try:
             # With one owner, WAL needs no shared memory and so also works on NFS.
             self.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -8,18 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar, cast
 
+from jupyter_xz.hub import layout
 from jupyter_xz.hub.asset_files import AssetFiles
 from jupyter_xz.hub.catalog import Catalog, Uses
 from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.storages import Storages, own_name
-from jupyter_xz.specs.assets import AssetSpec, FileKind, Reference, parse_reference
+from jupyter_xz.specs.assets import CACHED, AssetSpec, FileKind, Reference, parse_reference
 from jupyter_xz.specs.errors import BadInput, NotFound, Unavailable, XzError
 from jupyter_xz.specs.mounts import MOUNT_ROOT, Mount, MountPlan, SyncStatus
 from jupyter_xz.specs.nodes import Bind
 from jupyter_xz.specs.storages import EMBEDDED, Location
+from jupyter_xz.specs.tasks import TaskSpec
 from jupyter_xz.specs.work import Kind, WorkSpec
 from jupyter_xz.storage import lazy
 from jupyter_xz.storage.base import explain
+from jupyter_xz.storage.cache import view_folder
 from jupyter_xz.storage.mirror import Mirror
 from jupyter_xz.storage.staging import Staging
 from jupyter_xz.storage.syncer import flush
@@ -105,6 +108,11 @@ class Library:
                 raise BadInput(f"A storage has no versions: {reference}.", field=field)
             if source.id == EMBEDDED:
                 raise BadInput(f"Mount the assets in {EMBEDDED!r}, not all of it.", field=field)
+            if reference.mode in CACHED and (
+                source.location.is_claim or not isinstance(spec, TaskSpec)
+            ):
+                message = f"{reference}: only tasks use the node's cache, and not for a claim."
+                raise BadInput(message, field=field)
             if reference.mode == "lazy" and source.location.is_bucket:
                 lazy.find_rclone()
             earlier = pinned.get((kind, reference.name))
@@ -117,26 +125,26 @@ class Library:
             pinned[kind, reference.name] = source.reference
             if len(pinned) > MOST_MOUNTS:
                 raise BadInput(f"At most {MOST_MOUNTS} things can be mounted.", field=field)
-        self._check_places(pinned)
+        places = [(ref.path, _FIELDS[kind]) for (kind, _), ref in pinned.items() if ref.path]
+        self._check_places(places + layout.places(spec))
         changes = {
             field: [str(reference) for (of, _), reference in pinned.items() if of == kind]
             for kind, field in _FIELDS.items()
         }
         return replace(spec, **changes)  # type: ignore[arg-type]
 
-    def _check_places(self, pinned: dict[tuple[str, str], Reference]) -> None:
-        taken = [PurePosixPath(path) for path in (*_SYSTEM, self._home)]
-        for (kind, _), reference in pinned.items():
-            if reference.path:
-                place = PurePosixPath(reference.path)
-                for other in (*taken, PurePosixPath(__file__)):
-                    if place.is_relative_to(other) or other.is_relative_to(place):
-                        raise BadInput(
-                            f"Nothing can be mounted at {place}, which overlaps {other}. "
-                            "Choose a path like /data/train.",
-                            field=_FIELDS[kind],
-                        )
-                taken.append(place)
+    def _check_places(self, places: list[tuple[str, str]]) -> None:
+        taken = [PurePosixPath(path) for path in (*_SYSTEM, self._home, __file__)]
+        for path, field in sorted(places, key=lambda pair: pair[1] != "framework"):
+            place = PurePosixPath(path)
+            for other in taken if field != "framework" else ():
+                if place.is_relative_to(other) or other.is_relative_to(place):
+                    raise BadInput(
+                        f"Nothing can be mounted at {place}, which overlaps {other}. "
+                        "Choose a path like /data/train.",
+                        field=field,
+                    )
+            taken.append(place)
 
     def mounts(self, spec: WorkSpec, kind: Kind) -> list[Mount]:
         found = []
@@ -147,7 +155,7 @@ class Library:
                 found.append(_mount(of, reference, kind))
         return found
 
-    def _plan(self, source: _Source, state: Path, isolated: bool) -> MountPlan:
+    def _plan(self, source: _Source, state: Path, isolated: bool, start: str = "") -> MountPlan:
         mount, location = source.mount, source.location
         plan = MountPlan(
             mount=mount,
@@ -157,7 +165,10 @@ class Library:
             size_limit=source.size_limit,
             writers_lock=None if mount.read_only else source.writers_lock,
         )
-        if location.is_bucket and mount.lazy:
+        if mount.cached:
+            plan.method, plan.folder = "cache", str(self._home / "data-cache")
+            plan.view = f"{start}-{source.id}"
+        elif location.is_bucket and mount.lazy:
             plan.method, plan.folder = "lazy", str(self._lazy_folder(state) / source.id)
         elif not location.is_bucket and (isolated or not mount.read_only):
             plan.method = "direct"
@@ -168,7 +179,7 @@ class Library:
         return self._home / "lazy" / hashlib.sha256(bytes(state)).hexdigest()[:16]
 
     def plan(
-        self, spec: WorkSpec, kind: Kind, state: Path, isolated: bool = True
+        self, spec: WorkSpec, kind: Kind, state: Path, isolated: bool = True, start: str = ""
     ) -> tuple[list[Bind], list[MountPlan]]:
         """What to bind where. It changes nothing: call `attach` before starting a node.
 
@@ -176,10 +187,11 @@ class Library:
         """
         binds, plans = [], []
         for of, reference in _references(spec):
-            plan = self._plan(self._find(of, reference, kind), state, isolated)
+            plan = self._plan(self._find(of, reference, kind), state, isolated, start)
             folder = {
                 "direct": plan.source.url,
                 "copy": Staging(Path(plan.folder)).files,
+                "cache": view_folder(plan),
                 "lazy": lazy.mount_point(Path(plan.folder)),
             }[plan.method]
             mount = plan.mount
@@ -196,6 +208,8 @@ class Library:
                     Staging(Path(plan.folder)).prepare()
                 except OSError as error:
                     raise XzError(f"{plan.folder} cannot be made: {explain(error)}") from None
+            elif plan.method == "cache":
+                view_folder(plan).mkdir(parents=True, exist_ok=True)
             elif plan.method == "lazy":
                 lazy.mount(plan.source, Path(plan.folder))
             elif not os.path.isdir(plan.source.url):
@@ -253,6 +267,8 @@ def _mount(kind: str, reference: Reference, work: Kind) -> Mount:
         read_only=(reference.mode or by_default) != "rw",
         also_at=reference.path,
         lazy=reference.mode == "lazy",
+        cached=reference.mode in CACHED,
+        unpack=reference.mode == "unpack",
     )
 
 

@@ -48,6 +48,7 @@ class Lifecycle(ABC, Generic[S]):
         if status.state not in ACTIVE:
             if record.wish == "delete":
                 self.release(record)
+                self.hub.tensorboards.stop(record.id)
                 self.hub.pods.files.remove(record)
                 self.hub.discard(record.folder)
                 self.records.remove(record)
@@ -56,6 +57,7 @@ class Lifecycle(ABC, Generic[S]):
                 self.records.save(record, self._rest(record))
                 return False
             status.asked_at, status.notices, status.reason = time.time(), [], ""
+            status.requeue = False
             status.ending = status.admitted_at = status.finished_at = None
             status.cluster = OnCluster(storage=status.cluster.storage, claims=status.cluster.claims)
             self.begin(record)
@@ -69,7 +71,7 @@ class Lifecycle(ABC, Generic[S]):
                 except Outage:
                     raise
                 except Requeue as why:
-                    status.cluster.requeue = True
+                    status.requeue = True
                     self.end(record, "stopped", str(why))
                 except (XzError, OSError) as error:
                     self.end(record, "failed", str(error))
@@ -85,7 +87,7 @@ class Lifecycle(ABC, Generic[S]):
 
     def _finish(self, record: Record[S]) -> None:
         status, nodes = record.status, self.hub.nodes_of(record)
-        self.hub.pods.abandon(record)
+        self.hub.pods.preparing.abandon(record)
         if status.nodes:
             done = nodes.wind_down(record)
             self.take_note(record)
@@ -94,12 +96,10 @@ class Lifecycle(ABC, Generic[S]):
             status.last_nodes = list(status.nodes)
             nodes.remove_all(record)
             status.sync = nodes.leftovers(record)
-        again, status.cluster.requeue = status.cluster.requeue, False
+        again, status.requeue = status.requeue, False
         if again and record.wish == "run" and status.ending == "stopped":
-            status.cluster.retries += 1
-            status.cluster.retry_at = time.time() + min(
-                2 ** min(status.cluster.retries, 9), _LONGEST_PAUSE
-            )
+            status.cluster.pause = min(2 * status.cluster.pause, _LONGEST_PAUSE)
+            status.cluster.retry_at = time.time() + status.cluster.pause
             self.requeue(record)
         elif self.conclude(record):
             status.state, status.finished_at = status.ending or "stopped", time.time()

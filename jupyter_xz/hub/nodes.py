@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
+from jupyter_xz.hub import layout
 from jupyter_xz.hub.agents import Agent, Tunnel
 from jupyter_xz.hub.records import Node, Record, Records, new_id
 from jupyter_xz.runtimes.base import WORK
@@ -98,10 +99,13 @@ class Nodes:
             env=record.spec.env,
             secrets=record.secrets(),
             slot=node.slot,
+            cache_limit=hub.data_cache_bytes,
         )
 
     def binds(self, record: Record[Any], *, isolated: bool) -> tuple[list[Bind], list[MountPlan]]:
-        binds, mounts = self._hub.library.plan(record.spec, record.kind, record.folder, isolated)
+        binds, mounts = self._hub.library.plan(
+            record.spec, record.kind, record.folder, isolated, record.start_id
+        )
         return self._own_binds(record) + binds, mounts
 
     def _launch(
@@ -220,7 +224,8 @@ class Nodes:
         }
         if record.kind == "task":
             sources["output"] = record.folder / "output"
-        return [Bind(source=str(path), target=f"{WORK}/{name}") for name, path in sources.items()]
+        binds = [Bind(source=str(path), target=f"{WORK}/{name}") for name, path in sources.items()]
+        return binds + layout.binds(record.spec, str(record.folder / "output"), str(record.folder))
 
     def _tell_of_stand_in(self, record: Record[Any], work: str, binds: list[Bind]) -> None:
         notices = [

@@ -56,9 +56,8 @@ class OnCluster:
     partial_at: float | None = None  # since when it has only some of its nodes
     stuck_at: float | None = None  # since when a pod has been unable to start
     reason: str = ""  # of a wait that is no one node's
-    requeue: bool = False  # it gives up its nodes to wait again
     retry_at: float = 0
-    retries: int = 0
+    pause: float = 1  # doubles each time that it queues again
 
 
 @dataclass(kw_only=True)
@@ -81,6 +80,7 @@ class Status:
     losses: int = 0  # nodes lost since an attempt last began
     last_nodes: list[Node] = field(default_factory=list)
     model: str | None = None
+    requeue: bool = False  # it gives up its nodes to wait again
     cluster: OnCluster = field(default_factory=OnCluster)
 
 
@@ -95,10 +95,16 @@ class Record(Generic[S]):
     serial: int
     status: Status
     folder: Path
+    archived: bool = False
 
     @property
     def wants_start(self) -> bool:
         return self.wish == "run" and self.serial > self.status.served
+
+    @property
+    def start_id(self) -> str:
+        """Differs from one start to the next."""
+        return f"{self.id}-{int(self.status.asked_at)}"
 
     @property
     def active(self) -> bool:
@@ -154,7 +160,7 @@ class Records(Generic[S]):
     def insert(self, record: Record[S]) -> None:
         try:
             self._db.execute(
-                "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0)",
+                "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0, 0)",
                 *(record.id, self.kind, self._owner, record.name, record.created_at),
                 *(_dump(record.spec), record.wish, _dump(record.status), record.active),
             )
@@ -178,6 +184,16 @@ class Records(Generic[S]):
     def every(self, *, active: bool | None = None) -> list[Record[S]]:
         """Oldest first."""
         return self._select("1") if active is None else self._select("active = ?", active)
+
+    def page(self, conditions: dict[str, object], limit: int | None, skip: int) -> list[Record[S]]:
+        """Newest first. Each condition is SQL with one parameter, and its value."""
+        where = " AND ".join(["1", *conditions])
+        values = (*conditions.values(), limit or -1, skip)
+        return self._select(where, *values, rest="DESC LIMIT ? OFFSET ?")
+
+    def archive(self, record: Record[S], archived: bool) -> Record[S]:
+        self._db.execute("UPDATE workloads SET archived = ? WHERE id = ?", archived, record.id)
+        return self.get(record.name)
 
     def wish(self, record: Record[S], wish: Wish) -> Record[S]:
         """Record what the user wants. A deletion cannot be taken back."""
@@ -212,8 +228,8 @@ class Records(Generic[S]):
     def remove(self, record: Record[S]) -> None:
         self._db.execute("DELETE FROM workloads WHERE id = ?", record.id)
 
-    def _select(self, where: str, *values: object) -> list[Record[S]]:
-        sql = f"SELECT * FROM workloads WHERE kind = ? AND {where} ORDER BY created_at"
+    def _select(self, where: str, *values: object, rest: str = "") -> list[Record[S]]:
+        sql = f"SELECT * FROM workloads WHERE kind = ? AND {where} ORDER BY created_at {rest}"
         return [
             Record(
                 id=row["id"],
@@ -225,6 +241,7 @@ class Records(Generic[S]):
                 serial=row["serial"],
                 status=_STATUS.validate_json(row["status"]),
                 folder=self.root / row["id"],
+                archived=bool(row["archived"]),
             )
             for row in self._db.execute(sql, self.kind, *values)
         ]

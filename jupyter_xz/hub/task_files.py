@@ -12,6 +12,7 @@ from jupyter_xz.snapshots.archive import all_files, unpack
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.tasks import TaskSpec
 
+CODE = "code"  # the working folder as it was handed off, for a resubmission
 _BASELINE = "snapshot.json"
 _UNCLAIMED_SECONDS = 86400
 

@@ -7,9 +7,10 @@ import time
 from dataclasses import asdict, replace
 
 from jupyter_xz.hub.journal import add_event
-from jupyter_xz.hub.lifecycle import RETRY_SECONDS, Lifecycle
+from jupyter_xz.hub.lifecycle import RETRY_SECONDS, Lifecycle, Requeue
 from jupyter_xz.hub.records import KUBERNETES, Node, Record
 from jupyter_xz.hub.task_files import output_files
+from jupyter_xz.hub.usage import note_node
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.gang import GangState, Member
 from jupyter_xz.specs.nodes import NodePlan
@@ -41,13 +42,18 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
     def advance(self, record: TaskRecord) -> None:
         status = record.status
         fewest, most = node_range(record.spec.nodes)
+        if (urgent := self.hub.compute.yielding.pop(record.id, None)) and status.nodes:
+            raise Requeue(f"Preempted by the urgent task {urgent}")
         if not status.nodes:
             status.reason = self.hub.nodes_of(record).admit(self.records, record, fewest, most)
             if not status.nodes:
                 return
-        if status.admitted_at is None:
-            status.state, status.admitted_at = "scheduling", time.time()
-            add_event(record.folder, "admitted", f"Got room for {len(status.nodes)} node(s)")
+            status.state = "scheduling"
+            if status.admitted_at is None or any(node.launched for node in status.last_nodes):
+                add_event(record.folder, "admitted", f"Got room for {len(status.nodes)} node(s)")
+                if status.gang.deadline and status.gang.history:  # it waited on no time of its own
+                    status.gang.deadline += time.time() - (status.gang.history[-1].ended_at or 0)
+        status.admitted_at = status.admitted_at or time.time()
         self._launch(record)
         lost = [node for node in status.nodes if not self._responds(record, node)]
         self.take_note(record)
@@ -120,6 +126,7 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
             plan.task, plan.members, plan.gang = record.spec, _members(record), record.status.gang
             if plan.gpus is None and not plan.pod:
                 plan.gpus = self.unreserved_gpus(record, node)
+            note_node(record.node_folder(node), node, plan.gpus)
 
         self.hub.nodes_of(record).start(self.records, record, complete)
 

@@ -1,13 +1,13 @@
 """Requests about tasks."""
 
+import json
+import os
 import re
 import secrets
-import socket
 import tempfile
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -15,35 +15,60 @@ from jupyter_xz.hub.cluster.images import base_image
 from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.journal import Journal, add_event, read_events
 from jupyter_xz.hub.machine_lifecycle import MachineRecord
-from jupyter_xz.hub.records import ACTIVE, KUBERNETES, Node, write_secrets
-from jupyter_xz.hub.task_files import copy_files, output_files, record_baseline
+from jupyter_xz.hub.records import ACTIVE, write_secrets
+from jupyter_xz.hub.task_files import CODE, copy_files, output_files, record_baseline
 from jupyter_xz.hub.task_lifecycle import TaskRecord
+from jupyter_xz.hub.task_view import state_of, views
 from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
 from jupyter_xz.snapshots.archive import all_files
 from jupyter_xz.snapshots.placement import place
 from jupyter_xz.snapshots.select import snapshot_files
 from jupyter_xz.specs.assets import parse_reference
-from jupyter_xz.specs.base import iso
 from jupyter_xz.specs.errors import BadInput, Conflict
-from jupyter_xz.specs.recovery import goodput
 from jupyter_xz.specs.runs import Event, LogLine, Metrics
 from jupyter_xz.specs.tasks import (
-    Instance,
     LogPage,
     MetricsPage,
     Task,
     TaskRequest,
     TaskSpec,
     TaskState,
+    Which,
     node_range,
 )
 
+_REQUEST = TypeAdapter(TaskRequest)
+
 
 class Tasks(Workloads[TaskSpec]):
-    def create(self, request: TaskRequest, *, root: Path, dry_run: bool = False) -> Task:
-        """`root` is what a `folder` is relative to when no machine is named."""
+    def resubmit(
+        self, name: str, changes: dict[str, Any], *, root: Path, dry_run: bool = False
+    ) -> Task:
+        like = self.records.get(name)
+        kept = asdict(like.spec) | {"name": None, "machine": None, "resume": None}
+        if changes.get("folder") is not None or changes.get("snapshot"):
+            kept["workdir"] = "."
+        request = _REQUEST.validate_python(kept | changes)
+        if "secrets" not in changes and "env" in changes:
+            request.secrets = [name for name in request.secrets if name not in request.env]
+        request.name = request.name or _made_up_name(re.sub("-[0-9a-f]{6}$", "", like.name))
+        return self.create(request, root=root, dry_run=dry_run, like=like)
+
+    def create(
+        self,
+        request: TaskRequest,
+        *,
+        root: Path,
+        dry_run: bool = False,
+        like: TaskRecord | None = None,
+    ) -> Task:
+        """`root` is what a `folder` is relative to when no machine is named.
+
+        The code and the secrets that the request lacks are those of `like`.
+        """
         spec = spec_of(request, TaskSpec)
-        spec.name = spec.name or _made_up_name(spec)
+        stems = {"script": Path(spec.program.target).stem, "module": spec.program.target}
+        spec.name = spec.name or _made_up_name(stems.get(spec.program.kind, ""))
         machine = self.hub.machines.records.get(spec.machine) if spec.machine else None
         self.records.draft(spec.name, spec, "run", "queued")  # refuse a taken name before any work
         code: dict[str, Path] = {}
@@ -51,23 +76,22 @@ class Tasks(Workloads[TaskSpec]):
             spec, request.snapshot = self._code_in_pod(spec, request.folder, machine)
         elif request.folder is not None:
             spec, code = self._code(spec, request.folder, machine, root)
+        elif like and not request.snapshot:
+            code = _first_code(like, spec)
         if machine:
             spec = _inherit(spec, machine)
             if spec.image is None:
                 spec.image = machine.spec.image if dry_run else self._image_of(machine, spec)
         spec = self._pin(spec, node_range(spec.nodes)[0])
-        values = secret_values(spec, request.secret_values, machine.secrets() if machine else {})
+        stored = (like.secrets() if like else {}) | (machine.secrets() if machine else {})
+        values = secret_values(spec, request.secret_values, stored)
         earlier = self._earlier_output(request, dry_run)
         record = self.records.draft(str(spec.name), spec, "run", "queued")
         if dry_run:
             return replace(self._view(record), manifests=rendered(self.hub, record))
         if machine:
             record.status.notices = self._flush(machine)
-        cluster_only = spec.placement or spec.on or spec.network or spec.pod_template
-        if cluster_only and not self.hub.compute.group_of(spec):
-            record.status.notices.append(
-                "--placement, --on, --network and --pod-template do nothing on this computer."
-            )
+        record.status.notices += self._idle_options(spec)
         with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
             folder = Path(temporary, "task")
             for key, files, where in (
@@ -75,6 +99,7 @@ class Tasks(Workloads[TaskSpec]):
                 (request.resume_snapshot, earlier, folder / "output"),
             ):
                 self.hub.snapshots.claim(key, where) if key else copy_files(files, where)
+            copy_files(all_files(folder / "cache" / spec.workdir), folder / CODE)
             record_baseline(folder, spec)
             write_secrets(folder, values)
             add_event(folder, "queued", f"Submitted to queue {spec.queue}")
@@ -97,9 +122,39 @@ class Tasks(Workloads[TaskSpec]):
     def show(self, name: str) -> Task:
         return self._view(self.records.get(name))
 
-    def every(self, *, active: bool | None) -> list[Task]:
+    def archive(self, name: str, archived: bool) -> Task:
+        return self._view(self.records.archive(self.records.get(name), archived))
+
+    def page(
+        self,
+        which: Which,
+        *,
+        name: str,
+        state: TaskState | None,
+        queue: str | None,
+        since: float | None,
+        until: float | None,
+        limit: int | None,
+        page: int,
+    ) -> list[Task]:
         """Newest first."""
-        return [self._view(record) for record in reversed(self.records.every(active=active))]
+        conditions: dict[str, object] = {
+            "active = ?": {"active": True, "finished": False}.get(which),
+            "archived = ?": which == "archived" or None,
+            "instr(fold(name), ?)": name.strip().casefold() or None,
+            "json_extract(spec, '$.queue') = ?": queue or None,
+            "created_at >= ?": since,
+            "created_at < ?": until,
+        }
+        if state in ACTIVE:  # which may yet differ from the stored one
+            keys = [r.id for r in self.records.every(active=True) if state_of(r) == state]
+            conditions["id IN (SELECT value FROM json_each(?))"] = json.dumps(keys)
+        else:
+            conditions["NOT active AND json_extract(status, '$.state') = ?"] = state
+        given = {sql: value for sql, value in conditions.items() if value is not None}
+        if page > 1 and not limit:
+            raise BadInput("Give a limit, which is the size of a page.", field="limit")
+        return views(self.hub, self.records.page(given, limit, (page - 1) * (limit or 0)))
 
     def logs(self, name: str, cursor: str, tail: int | None, **only: int | None) -> LogPage:
         def wanted(line: dict[str, Any]) -> bool:
@@ -123,6 +178,23 @@ class Tasks(Workloads[TaskSpec]):
         record = self.records.get(name)
         self.hub.pods.files.fetch(record)
         return output_files(record)
+
+    def _idle_options(self, spec: TaskSpec) -> list[str]:
+        """Warnings of the options that do not do, where the task goes, what they say."""
+        group, mounts = self.hub.compute.group_of(spec), self.hub.library.mounts(spec, "task")
+        cached = any(mount.cached for mount in mounts)
+        warnings = {
+            "--placement, --on, --network and --pod-template do nothing on this computer.": (
+                not group and (spec.placement or spec.on or spec.network or spec.pod_template)
+            ),
+            "Its group has no --cache-claim, so the cache is each pod's own, and goes with it.": (
+                cached and group and not group.cache_claim
+            ),
+            "--refresh-cache does nothing with no :cache or :unpack mount.": (
+                spec.refresh_cache and not cached
+            ),
+        }
+        return [text for text, applies in warnings.items() if applies]
 
     def _image_of(self, machine: MachineRecord, spec: TaskSpec) -> str:
         """One that has the machine's packages, and runs where the task goes."""
@@ -188,82 +260,24 @@ class Tasks(Workloads[TaskSpec]):
         return all_files(earlier.folder / "output")
 
     def _view(self, record: TaskRecord) -> Task:
-        status, gang, state = record.status, record.status.gang, _state(record)
-        finished_at = None if record.active else status.finished_at
-        outcome = gang.outcome if state == "failed" else None
-        steps = [progress for progress in gang.history if progress.step is not None]
-        nodes = status.nodes if record.active else status.last_nodes
-        reported = [warning for node in status.nodes for warning in node.last.warnings]
-        if state in ACTIVE and (shortage := self.hub.compute.shortage(record)):
-            reported.append(shortage)
-        return Task(
-            name=record.name,
-            state=state,
-            reason=status.reason if state in (status.state, "scheduling") else "",
-            attempt=max(gang.attempt, 0),
-            exit_code=0 if state == "succeeded" else outcome.exit_code if outcome else None,
-            error=outcome.detail if outcome else "",
-            step=steps[-1].step if steps else None,
-            total_steps=steps[-1].total if steps else None,
-            created_at=iso(record.created_at),
-            finished_at=None if finished_at is None else iso(finished_at),
-            spec=record.spec,
-            model=status.model,
-            instances=[
-                self._instance(record, node, rank, state)
-                for rank, node in enumerate(sorted(nodes, key=lambda node: node.slot))
-            ],
-            goodput=goodput(
-                gang.history,
-                created_at=status.asked_at,
-                admitted_at=status.admitted_at,
-                now=(finished_at and gang.history and gang.history[-1].ended_at)
-                or finished_at
-                or time.time(),
-            ),
-            mounts=self.hub.library.mounts(record.spec, "task"),
-            sync=status.sync,
-            warnings=list(dict.fromkeys(status.notices + reported)),
-        )
-
-    def _instance(self, record: TaskRecord, node: Node, rank: int, state: TaskState) -> Instance:
-        gang = record.status.gang
-        working = state == "running" and node.id in gang.ranks
-        gpus = self.hub.task_lifecycle.unreserved_gpus(record, node)
-        endpoints = {str(port): f"{node.ip}:{port}" for port in record.spec.ports if node.ip}
-        if in_pod := node.runtime == KUBERNETES:
-            asked = self.hub.compute.resources(record.spec).accelerators if record.active else {}
-            gpus = [f"{name}={count}" for name, count in asked.items() if count]
-            opened = record.status.cluster.ports.get(node.slot, {}) if node.host_ip else {}
-            endpoints = {str(port): f"{node.host_ip}:{outer}" for port, outer in opened.items()}
-        return Instance(
-            rank=rank,
-            state="starting" if state in ("running", "scheduling") and not working else state,
-            node=node.host if in_pod else socket.gethostname(),
-            ip=node.ip,
-            accelerators=(gpus or []) if node.gpus is None else node.gpus,
-            ports=[gang.master_port] * (working and node.id == gang.ranks[0]) + record.spec.ports,
-            endpoints=endpoints if record.active else {},
-            pod=node.pod or None,
-            pid=node.last.pid if record.active and node.runtime == "process" else None,
-        )
+        return views(self.hub, [record])[0]
 
 
-def _state(record: TaskRecord) -> TaskState:
-    """The state, counting a wish that the loop has yet to act on."""
-    state = record.status.state
-    if state in ACTIVE and record.wish != "run":
-        return "stopping"
-    if record.status.cluster.requeue:
-        return "scheduling"
-    if record.wants_start and state not in ("scheduling", "running"):
-        return "queued"
-    return cast(TaskState, state)
+def _first_code(like: TaskRecord, spec: TaskSpec) -> dict[str, Path]:
+    """The working folder as it was handed off."""
+    folder, program = like.folder / CODE, spec.program
+    if not folder.is_dir() or (program.kind == "script" and not _has(folder, program.target)):
+        message = f"{like.name} has no {program.target!r:.200} to run. Give a working folder."
+        raise BadInput(message, field="folder")
+    return all_files(folder)
 
 
-def _made_up_name(spec: TaskSpec) -> str:
-    stem = {"script": Path(spec.program.target).stem, "module": spec.program.target}
-    words = re.findall(r"[^\W_]+", stem.get(spec.program.kind, "")[:60]) or ["train"]
+def _has(folder: Path, script: str) -> bool:
+    return script.startswith("/") or os.path.lexists(folder / script.partition("/")[0])
+
+
+def _made_up_name(stem: str) -> str:
+    words = re.findall(r"[^\W_]+", stem[:60]) or ["train"]
     return "-".join([*words, secrets.token_hex(3)])
 
 

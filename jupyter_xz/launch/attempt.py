@@ -16,7 +16,7 @@ from functools import partial
 
 import psutil
 
-from jupyter_xz.launch import causes, health
+from jupyter_xz.launch import causes, frameworks, health
 from jupyter_xz.launch.drain import Drain, send
 from jupyter_xz.launch.feeds import Feeds, Message
 from jupyter_xz.launch.hangs import Hangs, waits_for_peers
@@ -39,8 +39,11 @@ _AUTOPSY_SECONDS = 10  # for the health check that follows an unexplained failur
 class Attempt:
     """The supervising thread's state. Other threads reach it through `post`."""
 
-    def __init__(self, spec: RunSpec, on_record: Callable[[Record], None]) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: RunSpec, on_record: Callable[[Record], None], on_news: Callable[[], None]
+    ) -> None:
+        self.spec = spec = replace(spec, program=frameworks.program(spec))
+        self._on_news = on_news
         self.journal = Journal(spec, on_record)
         self.ended = threading.Event()
         self.outcome: Outcome | None = None
@@ -81,11 +84,13 @@ class Attempt:
                 self._conclude()
             finally:
                 self.ended.set()
+                self._on_news()
 
     def _start(self, scratch: str) -> None:
         for folder in (self.spec.output_dir, self.spec.log_dir):
             os.makedirs(folder, exist_ok=True)
         os.stat(self.spec.workdir)
+        frameworks.write_files(self.spec)
         self._outputs = Outputs(self.spec)
         self._hangs = Hangs(self.spec, self._outputs.last_written)
         self._channel = os.path.join(scratch, "channel")
@@ -266,6 +271,7 @@ class Attempt:
                 return
         self.failure = first_cause(filter(None, [self.failure, outcome]))
         self._begin_drain(self.spec.grace, _CAUSE_SECONDS if outcome.secondary else 0)
+        self._on_news()
 
     def _look_for_hang(self) -> None:
         if not self._keeper:

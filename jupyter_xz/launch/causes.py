@@ -30,6 +30,7 @@ _PEER_GONE = re.compile(
     r"(gloo|Gloo).*(closed by|reset by|Broken pipe|refused|Read error"
     r"|[Ss]ocket (unexpectedly )?closed|connectFullMesh|pair closure)"
     r"|DistNetworkError|ncclRemoteError|remote process exited|NCCL communicator was aborted"
+    r"|errors_impl\.(Unavailable|Aborted)Error"
 )
 _PEER_SILENT = re.compile(
     r"Timed out waiting \d+ms for (send|recv)|Watchdog caught collective operation timeout"

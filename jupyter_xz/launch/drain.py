@@ -7,7 +7,14 @@ from contextlib import suppress
 
 import psutil
 
+from jupyter_xz.launch.frameworks import REMOTE
+
 _TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+# On SIGTERM these kill their ranks at once, and DeepSpeed's goes on to kill others' by name.
+_IMPATIENT = {
+    *("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted"),
+    *("deepspeed", "ds", "deepspeed.launcher.launch", "horovodrun"),
+}
 
 
 def send(pid: int, *signals: int) -> None:
@@ -59,6 +66,9 @@ class Drain:
                 # A dead rank's data loader holds its sockets open, and so keeps its peers waiting.
                 send(process.pid, signal.SIGKILL)
                 return False
+            ours = any(os.path.dirname(word) == str(REMOTE) for word in command[:3])
+            if (ours or _IMPATIENT.intersection(names)) and process.pid not in ranks:
+                return bool([child for child in below if visit(child, not self._begun, command)])
             if due and process.pid not in spared and not _ends_with_its_input(process, names):
                 self.signal(process.pid)
             if process.pid in ranks:

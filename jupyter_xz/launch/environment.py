@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from jupyter_xz.launch import frameworks
 from jupyter_xz.specs.runs import RunSpec
 
 _HOOK = str(Path(__file__).parents[1] / "worker" / "hook")
@@ -75,4 +76,4 @@ def for_run(spec: RunSpec, channel: str) -> dict[str, str]:
             MASTER_ADDR=spec.master_addr,
             MASTER_PORT=str(spec.master_port),
         )
-    return env
+    return env | frameworks.variables(spec, env)

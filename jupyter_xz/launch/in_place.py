@@ -67,6 +67,7 @@ class InPlace:
             log_dir="",
             env=env,
             nproc=spec.nproc or count_gpus(env) or 1,
+            framework=spec.framework,
             grace=parse_duration(spec.grace),
             hang_timeout=hang_timeout,
             health_check=spec.health_check,

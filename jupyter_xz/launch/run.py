@@ -18,8 +18,14 @@ class Run:
     No process of the attempt survives the calling process, however that ends.
     """
 
-    def __init__(self, spec: RunSpec, on_record: Callable[[Record], None]) -> None:
-        self._attempt = Attempt(spec, on_record)
+    def __init__(
+        self,
+        spec: RunSpec,
+        on_record: Callable[[Record], None],
+        on_news: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_news` is called when it fails, and when it has ended."""
+        self._attempt = Attempt(spec, on_record, on_news)
         threading.Thread(target=self._attempt.supervise, name="xz-run", daemon=True).start()
 
     def stop(self, *, stacks: bool = False) -> None:

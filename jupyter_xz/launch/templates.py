@@ -17,7 +17,7 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from jupyter_xz.launch import environment
+from jupyter_xz.launch import environment, frameworks
 from jupyter_xz.specs.runs import RunSpec
 from jupyter_xz.specs.units import parse_duration
 from jupyter_xz.worker.title import ROOM, ROOM_VARIABLE
@@ -122,7 +122,7 @@ def _dial_template(spec: RunSpec, renew: bool) -> socket.socket:
 
 def warm_up(spec: RunSpec) -> None:
     """Have the template start importing torch now. This does not wait for it."""
-    if spec.program.kind != "shell":
+    if frameworks.uses_torchrun(spec):
         _dial_template(spec, renew=False).close()
 
 

@@ -181,6 +181,8 @@ def _binds(plan: NodePlan, toolbox: Path) -> list[Bind]:
     own = [plan.state, plan.sockets, plan.folder, *(mount.folder for mount in plan.mounts)]
     own += [os.path.dirname(mount.writers_lock) for mount in plan.mounts if mount.writers_lock]
     read = {mount.source.ca_file for mount in plan.mounts if mount.source.ca_file}
+    cached = [mount.source for mount in plan.mounts if mount.method == "cache"]
+    read.update(source.url for source in cached if not source.is_bucket)
     read.update(_profile_files(plan).values())
     same_path = {path for path in own if not any(Path(p) in Path(path).parents for p in own)}
     return [
@@ -194,7 +196,7 @@ def _binds(plan: NodePlan, toolbox: Path) -> list[Bind]:
 
 def _profile_files(plan: NodePlan) -> dict[str, str]:
     """The AWS files of the hub's user by the variable that names each, if a mount needs them."""
-    if not any(mount.source.profile and mount.method == "copy" for mount in plan.mounts):
+    if not any(mount.source.profile and mount.method in ("copy", "cache") for mount in plan.mounts):
         return {}
     paths = {
         variable: Path(os.environ.get(variable) or f"~/.aws/{name}").expanduser().absolute()

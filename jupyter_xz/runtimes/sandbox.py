@@ -17,6 +17,7 @@ MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 0x1, 0x20, 0x1000, 0x4000
 MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE, MS_RELATIME = 1 << 17, 1 << 18, 1 << 19, 1 << 21
 MNT_DETACH = 2
 WORK = Path("/work")
+SYSTEM = set(map(Path, ("/", "/etc", "/opt")))  # where not even root is left a mount point
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -78,7 +79,7 @@ def build(root: Path, binds: list[tuple[Path, Path, bool]]) -> None:
         elif not target.is_dir():
             nearest = next(parent for parent in target.parents if parent.exists())
             # Rebuilding a folder makes it read-only, which would ruin /tmp or a home folder.
-            if nearest.parent == nearest or not os.access(nearest, os.W_OK):
+            if nearest in SYSTEM or not os.access(nearest, os.W_OK):
                 rebuilt |= {nearest, *nearest.parents}
     mount("tmpfs", root, 0, b"tmpfs")
     root.chmod(0o755)

@@ -21,7 +21,7 @@ from jupyter_xz.hub.core import Hub
 from jupyter_xz.server.routes import all_routes
 from jupyter_xz.server.routing import Caller, Download, Route, Upload, bad_input
 from jupyter_xz.server.streams import ROOT_HEADER, request_head, splice
-from jupyter_xz.specs.address import API, IDE
+from jupyter_xz.specs.address import API, IDE, TENSORBOARD
 from jupyter_xz.specs.errors import NotFound, TooLarge, Unavailable, XzError
 
 T = TypeVar("T")
@@ -39,7 +39,10 @@ class Context:
 def application(context: Context) -> web.Application:
     given = {"context": context}
     return web.Application(
-        [(f"/{IDE}([0-9a-f]+)/.*", IdeHandler, given), ("/.*", ApiHandler, given)],
+        [
+            (f"/({IDE}|{TENSORBOARD})([0-9a-f]+)/.*", PageHandler, given),
+            ("/.*", ApiHandler, given),
+        ],
         log_function=lambda _: None,
     )
 
@@ -180,16 +183,18 @@ class ApiHandler(Handler):
 
 
 @web.stream_request_body
-class IdeHandler(Handler):
-    """Hands the whole connection to a machine's IDE."""
+class PageHandler(Handler):
+    """Hands the whole connection to a machine's IDE or a task's TensorBoard."""
 
     async def prepare(self) -> None:
         self.authenticate()
-        path = await self.in_thread(lambda: self.hub.machines.ide_socket(self.path_args[0]))
+        kind, key = self.path_args
+        find = self.hub.machines.ide_socket if kind == IDE else self.hub.tensorboards.socket
+        path = await self.in_thread(lambda: find(key))
         try:
             ide = await IOStream(socket.socket(socket.AF_UNIX)).connect(path)
         except StreamClosedError as error:
-            raise Unavailable("The machine's IDE is restarting. Try again shortly.") from error
+            raise Unavailable("What serves this page is restarting. Try again shortly.") from error
         headers = self.request.headers.copy()
         del headers["Authorization"]
         ide.write(request_head(str(self.request.method), str(self.request.uri), headers))

@@ -12,7 +12,9 @@ from traitlets import Bool, List, Unicode
 from jupyter_xz.server.relay import Relay, dial
 from jupyter_xz.specs.address import Address, HubFile, named_address
 from jupyter_xz.specs.errors import Unavailable, XzError
+from jupyter_xz.specs.groups import DATA_CACHE_SIZE
 from jupyter_xz.specs.paths import xz_home
+from jupyter_xz.specs.units import parse_duration, parse_size
 
 HANDOVER_SECONDS = 15
 
@@ -33,9 +35,18 @@ class XzApp(ExtensionApp):
         Unicode(),
         help="More of the hub's variables that machines and tasks inherit. Patterns may hold *.",
     ).tag(config=True)
+    data_cache_size = Unicode(
+        DATA_CACHE_SIZE, help="Of the cache that tasks on this computer mount datasets from."
+    ).tag(config=True)
+    prometheus = Unicode(
+        help="The URL of a Prometheus server that has DCGM's metrics of this computer."
+    ).tag(config=True)
+    tensorboard_idle = Unicode(
+        "15m", help="How long a TensorBoard runs on after its last request."
+    ).tag(config=True)
 
     def initialize_handlers(self) -> None:
-        self.handlers.append((r"/xz/(?:api|ide)/.*", Relay, {"reach": self.reach}))
+        self.handlers.append((r"/xz/(?:api|ide|tensorboard)/.*", Relay, {"reach": self.reach}))
 
     def initialize_settings(self) -> None:
         self._host: Any = None
@@ -60,7 +71,14 @@ class XzApp(ExtensionApp):
 
         if self._host is None:
             gpus = self.gpus if self.trait_has_value("gpus") else None
-            settings = Settings(gpus=gpus, sandbox=self.sandbox, pass_env=tuple(self.pass_env))
+            settings = Settings(
+                gpus=gpus,
+                sandbox=self.sandbox,
+                pass_env=tuple(self.pass_env),
+                data_cache_bytes=parse_size(self.data_cache_size),
+                prometheus=self.prometheus,
+                tensorboard_idle=parse_duration(self.tensorboard_idle),
+            )
             self._host = Host(xz_home(), settings, self.log, self.after_shutdown)
         server = self.serverapp
         assert server

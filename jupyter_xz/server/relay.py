@@ -16,7 +16,7 @@ from tornado.iostream import IOStream, StreamClosedError
 from tornado.tcpclient import TCPClient
 
 from jupyter_xz.server.streams import MAX_UPLOAD, ROOT_HEADER, request_head, splice
-from jupyter_xz.specs.address import IDE, Address
+from jupyter_xz.specs.address import IDE, TENSORBOARD, Address
 from jupyter_xz.specs.errors import Unavailable, XzError
 
 # The visitor's credentials stop here, and so does what describes only this hop.
@@ -48,7 +48,8 @@ class Relay(JupyterHandler):
         pairs = self.request.query.split("&")
         query = "&".join(pair for pair in pairs if pair.partition("=")[0] not in _CREDENTIALS)
         query = query and f"?{query}"
-        page = self._ide and "text/html" in self.request.headers.get("Accept", "")
+        shown = self._ide or self._path.startswith(TENSORBOARD)
+        page = shown and "text/html" in self.request.headers.get("Accept", "")
         if page and not self.current_user:
             return self.redirect(f"{self.get_login_url()}?next={quote(self.request.path + query)}")
         await self._admit()
@@ -57,6 +58,11 @@ class Relay(JupyterHandler):
         if self._ide:
             _ = self.xsrf_token  # sets the cookie that the IDE's page must send back
         return await self._open(query)
+
+    def check_xsrf_cookie(self) -> None:
+        """TensorBoard posts its queries, and changes nothing. Their origin is still checked."""
+        if not self.request.path.startswith(self.base_url + TENSORBOARD):
+            super().check_xsrf_cookie()
 
     async def _admit(self) -> None:
         if not self.current_user:

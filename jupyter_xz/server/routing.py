@@ -4,14 +4,16 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.names import nearest
 
 F = TypeVar("F", bound=Callable[..., object])
 GIVEN = ("hub", "caller", "upload")  # arguments that do not come from the path, query or body
@@ -91,8 +93,21 @@ def bad_input(error: ValidationError, field: str | None = None) -> BadInput:
     first = error.errors(include_input=False)[0]
     field = field or ".".join(map(str, first["loc"])) or None
     if first["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
-        return BadInput(f"There is no setting {json.dumps(field)}.", field=field)
+        hint = nearest(str(first["loc"][-1]), _keys(error.title, first["loc"][:-1]))
+        return BadInput(f"There is no setting {json.dumps(field)}. {hint}", field=field)
     return BadInput(f"{field or 'The request'}: {first['msg']}.", field=field)
+
+
+def _keys(title: str, path: tuple[int | str, ...]) -> list[str]:
+    """The fields of the spec called `title`, or of the one at `path` in it."""
+    kinds: list[Any] = [Spec]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    spec = next(kind for kind in kinds if kind.__name__ in re.findall(r"\w+", title))
+    for name in path:
+        hint = get_type_hints(spec)[name] if isinstance(name, str) else spec
+        spec = (get_args(hint) or [hint])[0]
+    return [field.name for field in fields(spec)]
 
 
 class Router:

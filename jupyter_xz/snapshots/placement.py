@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from jupyter_xz.specs.assets import parse_reference
 from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.mounts import MOUNT_ROOT
 from jupyter_xz.specs.tasks import TaskSpec
 
 T = TypeVar("T", bound=TaskSpec)
@@ -24,6 +26,10 @@ def place(
         spec = replace(spec, workdir=workdir.relative_to(cache).as_posix())
     if spec.program.kind != "script" or spec.program.target in given:
         return spec, {}
+    mounted = [parse_reference(text).path for text in (*spec.code, *spec.storages)]
+    typed = Path(spec.program.target)
+    if any(map(typed.is_relative_to, [MOUNT_ROOT, *filter(None, mounted)])) and not typed.exists():
+        return spec, {}  # only the task has it
     script = Path(os.path.normpath(workdir / os.path.expanduser(spec.program.target)))
     if not script.is_file():
         raise BadInput(f"There is no script {spec.program.target!r} in {workdir}.", field="program")

@@ -15,6 +15,8 @@ FileKind = Literal["dataset", "model", "code"]
 AssetKind = Literal["dataset", "model", "code", "image"]
 Source = Literal["Upload", "JupyterLab", "VSCode", "Task", "Preset"]
 DATA_TYPES = ("basic", "labelled")
+CACHED = ("cache", "unpack")
+MODES = ("ro", "rw", "lazy", *CACHED)
 _VERSION = re.compile(r"[vV]?([1-9][0-9]{0,8})")
 
 
@@ -104,7 +106,7 @@ class Asset:
 
 @dataclass(kw_only=True, frozen=True)
 class Reference:
-    """`NAME[:VERSION][:ro|:rw|:lazy][@PATH]`."""
+    """`NAME[:VERSION][:MODE][@PATH]`."""
 
     name: str
     owner: str | None = None
@@ -129,29 +131,28 @@ def parse_reference(text: str, field: str = "name") -> Reference:
     qualified, *options = head.split(":")
     owner, _, name = qualified.rpartition("/")
     check_name(name, field)
-    mode = (
-        options.pop().lower() if options and options[-1].lower() in ("ro", "rw", "lazy") else None
-    )
+    mode = options.pop().lower() if options and options[-1].lower() in MODES else None
     if len(options) > 1 or (options and not _VERSION.fullmatch(options[0])):
         raise BadInput(
-            f"{text[:200]!r} is not a reference. Write NAME[:VERSION][:ro|:rw|:lazy][@PATH], "
-            "like mnist:v2:ro.",
+            f"{text[:200]!r} is not a reference. Write NAME[:VERSION][:MODE][@PATH], like "
+            f"mnist:v2:ro. The modes are {', '.join(MODES)}.",
             field=field,
-        )
-    place = PurePosixPath("/", path.lstrip("/"))
-    if at and not (
-        path.startswith("/") and path.isprintable() and place.name and ".." not in place.parts
-    ):
-        raise BadInput(
-            f"After '@' comes an absolute path with no '..': {text[:200]!r}.", field=field
         )
     return Reference(
         name=name,
         owner=owner or None,
         version=f"v{version_number(options[0])}" if options else None,
         mode=mode,
-        path=str(place) if at else None,
+        path=parse_place(path, field) if at else None,
     )
+
+
+def parse_place(path: str, field: str) -> str:
+    """A path at which something is mounted."""
+    place = PurePosixPath("/", path.lstrip("/"))
+    if not (path.startswith("/") and path.isprintable() and place.name) or ".." in place.parts:
+        raise BadInput(f"{path[:200]!r} must be an absolute path with no '..'.", field=field)
+    return str(place)
 
 
 def split_version(text: str) -> tuple[str, str | None]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jupyter_xz.specs.runs import Outcome, Progress
+from jupyter_xz.specs.runs import Outcome, Place, Progress
 
 Ending = Literal["succeeded", "failed", "stopped", "expired"]
 
@@ -24,6 +24,7 @@ class GangState:
     action: Literal["wait", "run", "halt", "end"] = "wait"
     attempt: int = -1
     ranks: list[str] = field(default_factory=list)  # the attempt's node ids, by node rank
+    places: list[Place] = field(default_factory=list)  # by node rank
     master_addr: str = ""
     master_port: int = 0
     strikes: int = 0  # restarts since the last progress

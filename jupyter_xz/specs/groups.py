@@ -9,9 +9,10 @@ from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.images import parse_reference
 from jupyter_xz.specs.names import check_name, check_object_name
-from jupyter_xz.specs.units import parse_duration
+from jupyter_xz.specs.units import parse_duration, parse_size
 from jupyter_xz.specs.work import check_pod_template
 
+DATA_CACHE_SIZE = "100GiB"
 _KEY = r"(?:[a-z0-9.-]{1,253}/)?[A-Za-z0-9][\w.-]{0,62}"
 _VALUE = r"[\w.-]{0,63}"
 _EFFECTS = {name.lower(): name for name in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
@@ -31,6 +32,9 @@ class GroupSpec(Spec):
     registry: str | None = None  # HOST[/PATH], for the toolbox and saved images
     base_image: str | None = None  # by default the official slim image of the hub's Python
     share_claim: str | None = None  # holds /work/share, in place of the storage
+    cache_claim: str | None = None  # holds the cache of datasets that tasks share
+    data_cache_size: str = DATA_CACHE_SIZE
+    prometheus: str | None = None  # the URL of a server that has the DCGM exporter's metrics
     storage_class: str | None = None  # of machines' claims
     pull_secrets: list[str] = field(default_factory=list)
     tolerations: list[str] = field(default_factory=list)  # KEY[=VALUE][:EFFECT]
@@ -39,7 +43,7 @@ class GroupSpec(Spec):
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        for name in ("namespace", "share_claim", "storage_class"):
+        for name in ("namespace", "share_claim", "cache_claim", "storage_class"):
             if (value := getattr(self, name)) is not None:
                 check_object_name(value, name)
         for secret in self.pull_secrets:
@@ -57,6 +61,10 @@ class GroupSpec(Spec):
             parse_toleration(text)
         if not parse_duration(self.start_timeout, "start_timeout"):
             raise BadInput("start_timeout must be above 0.", field="start_timeout")
+        parse_size(self.data_cache_size, "data_cache_size")
+        if self.prometheus is not None and not re.fullmatch(r"https?://[^@\s]+", self.prometheus):
+            message = "Write Prometheus's URL like http://prometheus:9090, with no password in it."
+            raise BadInput(message, field="prometheus")
         check_pod_template(self.pod_template)
 
 

@@ -19,6 +19,8 @@ class Mount:
     read_only: bool
     also_at: str | None = None
     lazy: bool = False
+    cached: bool = False
+    unpack: bool = False
 
 
 @dataclass(kw_only=True)
@@ -28,8 +30,10 @@ class MountPlan:
     mount: Mount
     source: Location = field(repr=False)
     # direct: the runtime binds the source. copy: a local copy is synced. lazy: rclone mounts it.
-    method: Literal["direct", "copy", "lazy"]
-    folder: str  # holds the copy and its record, or rclone's cache
+    # cache: it is linked from the node's cache.
+    method: Literal["direct", "copy", "lazy", "cache"]
+    folder: str  # holds the copy and its record, or rclone's cache, or is the node's cache
+    view: str = ""  # names the task's own links in that cache
     size_limit: int | None = None
     writers_lock: str | None = None  # shared by all who may write, so that none is sealed out
     carried: bool = False  # a task's own folder, of which each of its pods has a copy

@@ -1,5 +1,6 @@
 """The rules for the names of objects and of environment variables."""
 
+import difflib
 import re
 import unicodedata
 
@@ -36,3 +37,9 @@ def check_object_name(name: str, field: str) -> None:
             f"{name[:100]!r} is no Kubernetes name. Use lower-case letters, digits, '-' and '.'.",
             field=field,
         )
+
+
+def nearest(typed: str, known: list[str]) -> str:
+    """A hint for one who typed a key that is not among those that are `known`."""
+    close = difflib.get_close_matches(typed.lower().replace("-", "_"), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."

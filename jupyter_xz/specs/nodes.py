@@ -21,9 +21,11 @@ IDE_SOCKET = "ide.sock"
 HUB_SOCKET = "hub.sock"
 STOP_VARIABLE = "XZ_STOP_FILE"  # names a file that appears when the machine is stopping
 NODE_VARIABLE = "XZ_NODE_ID"  # every process of a node inherits it
+USAGE_FILE = "usage.jsonl"
 JOURNALS = ("logs.jsonl", "metrics.jsonl", "events.jsonl")
 POD_STATE = "/var/lib/jupyter-xz"  # a pod's own folder, which goes with it
 POD_COPIES = "/var/lib/jupyter-xz-mounts"  # its copies of mounts. A machine's are on a claim.
+POD_CACHE = "/var/lib/jupyter-xz-data"  # the cache of datasets that its host's pods share
 TOKEN_VARIABLE = "XZ_NODE_TOKEN"  # how a pod gets the token, before it has a plan
 
 
@@ -67,6 +69,7 @@ class NodePlan:
     ide_path: str = ""
     task: TaskSpec | None = None
     slot: int = 0
+    cache_limit: int = 0  # in bytes, of the node's cache of datasets
     members: list[Member] = field(default_factory=list)
     gang: GangState = field(default_factory=GangState)
     pod: PodPlan | None = None

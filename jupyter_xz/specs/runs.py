@@ -6,6 +6,11 @@ from typing import Literal
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 
+Framework = Literal["pytorch", "deepspeed", "megatron", "mpi", "tensorflow"]
+LED = ("deepspeed", "mpi")  # a launcher on node 0 starts the ranks of every node
+HOSTS = "hosts"  # the folder of a task's state that holds their hostfile
+HOSTS_PLACES = ("/opt/kube", "/etc/mpi")  # where its nodes see that folder
+
 
 @dataclass(kw_only=True)
 class Program(Spec):
@@ -24,6 +29,15 @@ class Program(Spec):
             raise BadInput("A program's arguments cannot hold a NUL.", field="program")
 
 
+@dataclass(kw_only=True, frozen=True)
+class Place:
+    """Where one node of an attempt is."""
+
+    ip: str
+    agent_port: int
+    free_port: int
+
+
 @dataclass(kw_only=True)
 class RunSpec:
     program: Program
@@ -39,6 +53,11 @@ class RunSpec:
     node_addr: str = "127.0.0.1"
     master_addr: str = "127.0.0.1"
     master_port: int | None = None  # None in place: any free port, and no PET_* for the program
+    framework: Framework = "pytorch"
+    nproc_given: bool = False  # by the user, rather than counted from the accelerators
+    places: list[Place] = field(default_factory=list)  # by node rank. Empty in place.
+    hosts_folder: str = ""
+    door: str = ""  # the socket at which the node takes commands from its peers
     grace: float = 30
     hang_timeout: float | None = None
     health_check: str | None = None

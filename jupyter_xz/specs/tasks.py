@@ -1,15 +1,17 @@
 """Training tasks."""
 
+import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from jupyter_xz.specs.assets import parse_place, parse_reference
 from jupyter_xz.specs.compute import Resources
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.mounts import Mount, SyncStatus
 from jupyter_xz.specs.names import check_name, check_object_name
-from jupyter_xz.specs.runs import Goodput, LogLine, Metrics, Program
+from jupyter_xz.specs.runs import Framework, Goodput, LogLine, Metrics, Program
 from jupyter_xz.specs.units import parse_duration, parse_size
 from jupyter_xz.specs.work import WorkSpec
 
@@ -18,6 +20,8 @@ TaskState = Literal[
 ]
 FINISHED: tuple[TaskState, ...] = ("stopped", "succeeded", "failed", "expired")
 Priority = Literal["low", "normal", "high", "urgent"]
+Which = Literal["all", "active", "finished", "archived"]
+LOGS = "logs"  # in the output
 SHM_SIZE = "4GiB"
 MOST_PORTS = 16
 MAX_NODES = 256
@@ -29,13 +33,17 @@ MAX_TAIL = 100_000
 class TaskSpec(WorkSpec):
     program: Program
     name: str | None = None  # made up from the program if missing
+    framework: Framework = "pytorch"
     nodes: str = "1"  # N or MIN:MAX
     nproc: int | None = None  # the node's accelerators, else 1
     machine: str | None = None  # whose configuration it inherits
     resources: Resources | None = None  # over those of the flavor
     workdir: str = "."  # where the snapshot lies, under the task's own /work/cache
     output: str | None = None  # the model that gets a version
+    output_path: str | None = None  # where its nodes see /work/output too
     log_dir: str | None = None
+    refresh_cache: bool = False  # first bring what it mounts with :cache or :unpack up to date
+    zip_encoding: str | None = None  # of the names in zip files that do not say
     resume: str | None = None  # the task whose output it starts from
     max_restarts: int = 3
     grace: str = "30s"
@@ -52,6 +60,7 @@ class TaskSpec(WorkSpec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_paths()
         for name in ("name", "output"):
             if (value := getattr(self, name)) is not None:
                 check_name(value, name)
@@ -68,6 +77,20 @@ class TaskSpec(WorkSpec):
         if place.is_absolute() or ".." in place.parts or "\0" in self.workdir:
             raise BadInput("workdir must be a relative path with no '..'.", field="workdir")
         self._check_placement()
+
+    def _check_paths(self) -> None:
+        if self.output and "@" in self.output:
+            model, _, self.output_path = self.output.partition("@")
+            self.output = model or None
+        if self.output_path is not None:
+            self.output_path = parse_place(self.output_path, "output_path")
+        if self.log_dir and self.log_dir.startswith("/"):
+            self.log_dir = parse_place(self.log_dir, "log_dir")
+        try:
+            b"a".decode(codecs.lookup(self.zip_encoding or "ascii").name)
+        except (LookupError, ValueError):
+            message = f"{self.zip_encoding!r:.60} is no encoding for names. Try gbk or shift_jis."
+            raise BadInput(message, field="zip_encoding") from None
 
     def _check_placement(self) -> None:
         self.ports = list(dict.fromkeys(self.ports))
@@ -96,6 +119,16 @@ class TaskRequest(TaskSpec):
     resume_snapshot: str | None = None  # the uploaded output of a run that ran in place
 
 
+def log_place(spec: TaskSpec) -> str | None:
+    """A chosen log folder that lies in nothing that is kept. The output's `logs` is bound there."""
+    references = (*spec.datasets, *spec.models, *spec.code, *spec.storages)
+    kept = ["/work", spec.output_path, *(parse_reference(text).path for text in references)]
+    folder = PurePosixPath(spec.log_dir or "")
+    if folder.is_absolute() and not any(map(folder.is_relative_to, filter(None, kept))):
+        return spec.log_dir
+    return None
+
+
 def node_range(nodes: str) -> tuple[int, int]:
     """The fewest and the most nodes that `N` or `MIN:MAX` allows."""
     if match := re.fullmatch(r"\s*(\d{1,9})(?::(\d{1,9}))?\s*", nodes):
@@ -110,6 +143,7 @@ def node_range(nodes: str) -> tuple[int, int]:
 
 @dataclass(kw_only=True)
 class Instance:
+    name: str
     rank: int
     state: str
     node: str
@@ -134,6 +168,8 @@ class Task:
     created_at: str
     finished_at: str | None
     spec: TaskSpec
+    archived: bool = False
+    place: int | None = None  # among the work that waits in its queue, from 1
     model: str | None = None  # NAME:VERSION of the stored output
     instances: list[Instance] = field(default_factory=list)
     goodput: Goodput = field(default_factory=Goodput)
@@ -141,6 +177,13 @@ class Task:
     sync: SyncStatus = field(default_factory=SyncStatus)
     warnings: list[str] = field(default_factory=list)
     manifests: list[dict[str, Any]] = field(default_factory=list)  # of a dry run on a cluster
+
+
+@dataclass(kw_only=True)
+class TensorBoard:
+    log_dir: str  # as the task sees it
+    url: str
+    path: str  # under any server's base URL
 
 
 @dataclass(kw_only=True)

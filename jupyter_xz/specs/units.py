@@ -1,6 +1,8 @@
-"""Sizes and durations as users type them."""
+"""Sizes, durations and times as users type them."""
 
 import re
+import time
+from datetime import datetime, timezone
 
 from jupyter_xz.specs.errors import BadInput
 
@@ -33,6 +35,21 @@ def parse_duration(text: str, field: str | None = None) -> float:
     if seconds > _LONGEST:
         raise BadInput(f"{text!r} is too long. The limit is 100 years.", field=field)
     return seconds
+
+
+def parse_time(text: str, field: str | None = None) -> float:
+    """The Unix time of an ISO 8601 date or time, local unless it has a zone, or of `4h` ago."""
+    typed = text.strip().upper()
+    try:
+        if "-" not in typed:
+            return time.time() - parse_duration(text)
+        moment = datetime.fromisoformat(typed.replace("Z", "+00:00"))
+        return moment.astimezone(timezone.utc).timestamp()
+    except (BadInput, ValueError, OverflowError):
+        raise BadInput(
+            f"{text[:100]!r} is not a time. Write it like 2026-03-14, 2026-03-14T09:30 or 4h.",
+            field=field,
+        ) from None
 
 
 def format_size(size: float) -> str:

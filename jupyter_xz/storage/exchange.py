@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jupyter_xz.specs.errors import NotFound
-from jupyter_xz.specs.nodes import FORMAT, JOURNALS, STATUS_FILE
+from jupyter_xz.specs.nodes import FORMAT, JOURNALS, STATUS_FILE, USAGE_FILE
 from jupyter_xz.specs.storages import Location
 from jupyter_xz.storage.base import Changed, Content, each
 from jupyter_xz.storage.bucket import BucketStore
@@ -79,7 +79,7 @@ class Exchange:
 
     def leave_records(self, folder: Path) -> None:
         """Store a node's journals, and last of all its status."""
-        for name in (*JOURNALS, STATUS_FILE):
+        for name in (*JOURNALS, USAGE_FILE, STATUS_FILE):
             if (folder / name).exists():
                 key = f"nodes/{folder.name}/{name}"
                 local_items([(folder / name, key)])[key][1](self._store, key)
@@ -88,7 +88,7 @@ class Exchange:
         """Replace the part of them that `folder` has, if the node left any."""
         if self._store.head(f"nodes/{folder.name}/{STATUS_FILE}") is None:
             return
-        for name in (*JOURNALS, STATUS_FILE):
+        for name in (*JOURNALS, USAGE_FILE, STATUS_FILE):
             with suppress(NotFound):
                 chunks = self._store.stream(f"nodes/{folder.name}/{name}")[1]
                 with (draft := folder / f".{name}").open("wb") as file:

@@ -81,7 +81,8 @@ def _report(error: BaseException) -> None:
     summary = "".join(traceback.format_exception_only(error)).splitlines()
     headline = next(line for line in summary if not line.startswith(" "))
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if "-packages/" not in f.filename and _OURS not in f.filename]
+    others = ("-packages/", "<frozen ", _OURS)
+    own = [frame for frame in frames if not any(mark in frame.filename for mark in others)]
     place = f"{os.path.basename(own[-1].filename)}, line {own[-1].lineno}" if own else ""
     if isinstance(error, SyntaxError) and error.filename:
         place = f"{os.path.basename(error.filename)}, line {error.lineno}"

@@ -19,6 +19,11 @@ settings = options(
     click.option("--registry", metavar="HOST[/PATH]", help="For the toolbox and saved images."),
     click.option("--base-image", metavar="IMAGE", help="What `host` stands for there."),
     click.option("--share-claim", metavar="CLAIM", help="Keep /work/share on this claim."),
+    click.option(
+        "--cache-claim", metavar="CLAIM", help="Keep the cache of datasets on this claim."
+    ),
+    click.option("--data-cache-size", metavar="SIZE", help="Of that cache (100GiB)."),
+    click.option("--prometheus", metavar="URL", help="A server with the DCGM exporter's metrics."),
     click.option("--storage-class", metavar="NAME", help="Of machines' claims."),
     click.option(
         "--pull-secret", "pull_secrets", multiple=True, metavar="NAME", help="For images."

@@ -148,7 +148,7 @@ def open_(name: str, as_json: bool) -> None:
             f"The machine {name!r} is {machine['state']}. "
             f"Start it with `jupyter xz machine start {name}`."
         )
-    url = signed_in(machine)
+    url = signed_in(f"{machine['url']}lab", f"{machine['ide_path']}lab")
     if as_json:
         report(machine | {"url": url}, as_json)
     else:

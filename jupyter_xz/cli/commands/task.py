@@ -1,11 +1,15 @@
 """`jupyter xz task`."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from jupyter_xz.cli import plots
+from jupyter_xz.cli.browser import open_in_browser, signed_in
+from jupyter_xz.cli.options import choice, options
 from jupyter_xz.cli.output import (
     Row,
     confirm,
@@ -14,15 +18,31 @@ from jupyter_xz.cli.output import (
     no_wait_option,
     note,
     report,
+    report_dry_run,
     yes_option,
 )
+from jupyter_xz.cli.training import SETTINGS, build_request, submit, train_options
 from jupyter_xz.cli.waiting import await_state
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.client.task import Task, failure
-from jupyter_xz.specs.tasks import FINISHED, MAX_TAIL
-from jupyter_xz.specs.units import parse_duration
+from jupyter_xz.specs.base import iso
+from jupyter_xz.specs.errors import BadInput
+from jupyter_xz.specs.tasks import FINISHED, MAX_TAIL, TaskState
+from jupyter_xz.specs.units import parse_duration, parse_time
 
+PAGE = 50
 name_argument = click.argument("name")
+
+
+def _time(_: object, option: click.Parameter, text: str | None) -> str | None:
+    """In this computer's zone, which may not be the hub's."""
+    return iso(parse_time(text, option.name)) if text else None
+
+
+range_options = options(
+    click.option("--since", metavar="TIME", callback=_time, help="2026-03-14T09:30, or 4h ago."),
+    click.option("--until", metavar="TIME", callback=_time, help="Likewise."),
+)
 
 
 @click.group("task")
@@ -33,26 +53,41 @@ def command() -> None:
 @command.command("list")
 @click.option("--active", "which", flag_value="active", help="Only those that have not ended.")
 @click.option("--finished", "which", flag_value="finished", help="Only those that have.")
+@click.option("--archived", "which", flag_value="archived", help="Only the archived ones.")
+@click.option("--name", metavar="TEXT", help="Only those with this in their name.")
+@click.option("--state", type=choice(TaskState), help="Only those in this state.")
+@click.option("--queue", metavar="NAME", help="Only those of this queue.")
+@range_options
+@click.option("--limit", type=click.IntRange(1), help=f"Tasks to a page ({PAGE}; --json: all).")
+@click.option("--page", type=click.IntRange(1), help="Which page.")
 @json_option
-def list_(which: str | None, as_json: bool) -> None:
+def list_(which: str | None, as_json: bool, limit: int | None, **only: Any) -> None:
     """List tasks, newest first."""
+    limit = limit or (PAGE if only["page"] or not as_json else None)
     columns = {
         "name": lambda task: task["name"],
-        "state": lambda task: task["state"],
+        "state": lambda task: task["state"] + (f" #{task['place']}" if task["place"] else ""),
+        "queue": lambda task: task["spec"]["queue"],
         "nodes": lambda task: task["spec"]["nodes"],
         "attempt": lambda task: task["attempt"],
         "step": lambda task: task["step"],
         "reason": lambda task: task["reason"][:100],
     }
-    report(connect().call("GET", "tasks", params={"which": which or None}), as_json, columns)
+    found = connect().call("GET", "tasks", params=only | {"which": which or None, "limit": limit})
+    report(found, as_json, columns)
+    if len(found) == limit:
+        note(f"There may be more: add --page {(only['page'] or 1) + 1}.")
 
 
 @command.command()
 @name_argument
+@click.option("--spec", "spec_only", is_flag=True, help="Only what `train --file` needs.")
 @json_option
-def show(name: str, as_json: bool) -> None:
+def show(name: str, spec_only: bool, as_json: bool) -> None:
     """Show a task's state, nodes, goodput and configuration."""
-    report(Task(name).show(), as_json)
+    task = Task(name).show()
+    spec = {key: value for key, value in task["spec"].items() if key not in ("name", "workdir")}
+    report(spec if spec_only else task, as_json)
 
 
 @command.command()
@@ -84,21 +119,89 @@ def events(name: str, as_json: bool) -> None:
 
 @command.command()
 @name_argument
+@click.option("--resources", is_flag=True, help="Only resources, which --json otherwise omits.")
+@click.option("--last", metavar="DURATION", help="Resources over this long (15m).")
+@range_options
+@click.option("--node", type=int, help="Only this node's resources.")
 @json_option
-def metrics(name: str, as_json: bool) -> None:
-    """List the values that the script gave to xz.log."""
+def metrics(name: str, resources: bool, as_json: bool, **only: Any) -> None:
+    """Plot the values that the script gave to xz.log, and the resources of each node."""
     task, points = Task(name), []
-    page: Row = {"cursor": "", "more": True}
+    page: Row = {"cursor": "", "more": not resources}
     while page["more"]:
         page = task._read_metrics(page["cursor"])
         points += page["points"]
-    columns = {
-        "attempt": lambda point: point["attempt"],
-        "rank": lambda point: point["rank"],
-        "step": lambda point: point["step"],
-        "values": lambda point: " ".join(f"{k}={v}" for k, v in point["values"].items()),
-    }
-    report(points, as_json, columns)
+    if as_json and not resources:
+        return report(points, as_json)
+    usage = connect().call("GET", f"tasks/{segment(name)}/usage", params=only)
+    for warning in usage["warnings"]:
+        note(f"Warning: {warning}")
+    if as_json:
+        return report(usage, as_json)
+    plots.plot(plots.of_training(points))
+    plots.plot(plots.of_usage(usage))
+    return None if points or usage["series"] else note("Nothing was measured in that time.")
+
+
+@command.command()
+@name_argument
+@click.option("--log-dir", metavar="DIR", help="As the task sees it. By default, its own.")
+@json_option
+def tensorboard(name: str, log_dir: str | None, as_json: bool) -> None:
+    """Open TensorBoard on a task. The URL signs you in, so keep it to yourself."""
+    api, path = connect(), f"tasks/{segment(name)}/tensorboard"
+    try:
+        board = api.call("POST", path, params={"log_dir": log_dir})
+    except BadInput as error:
+        if log_dir or not sys.stdin.isatty():
+            raise BadInput(error.message + " Name one with --log-dir." * (not log_dir)) from None
+        note(error.message)
+        typed = click.prompt("Log folder", "/work/output", err=True)
+        board = api.call("POST", path, params={"log_dir": typed})
+    board["url"] = signed_in(board["url"], board["path"])
+    if as_json:
+        report(board, as_json)
+    else:
+        click.echo(board["url"])
+        open_in_browser(board["url"])
+
+
+class _NameFirst(click.Command):
+    """What follows a script is the script's, but options may follow the NAME before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and not args[0].startswith("-"):
+            args = [f"--like={args[0]}", *args[1:]]
+        return super().parse_args(ctx, args)
+
+
+@command.command(cls=_NameFirst, context_settings=SETTINGS, options_metavar="NAME [OPTIONS]")
+@click.option("--like", hidden=True)
+@train_options
+def resubmit(like: str | None, **params: Any) -> None:
+    """Hand off a new task like NAME, with its code unless --workdir gives other."""
+    from jupyter_xz.cli.commands.train import hand_off
+
+    if like is None and not params["words"]:
+        raise BadInput("Name the task to resubmit.")
+    if like is None:
+        like, *params["words"] = params["words"]
+    request = build_request(params | {"submit": True}, like=Task(like).show()["spec"])
+    if request.dry_run:
+        report_dry_run(submit(request, like=like), request.as_json)
+    else:
+        hand_off(request, like)
+
+
+@command.command()
+@name_argument
+@click.option("--undo", is_flag=True, help="Take it out of the archive.")
+@json_option
+def archive(name: str, undo: bool, as_json: bool) -> None:
+    """Pin a task, so that the form offers it first to start another from."""
+    path = f"tasks/{segment(name)}/archive"
+    task = connect().call("POST", path, params={"archived": not undo})
+    report(task if as_json else {"name": task["name"], "archived": task["archived"]}, as_json)
 
 
 @command.command()

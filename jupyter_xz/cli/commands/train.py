@@ -24,7 +24,7 @@ def command(**params: Any) -> None:
     if request.dry_run:
         show_dry_run(request)
     elif request.hands_off:
-        _hand_off(request)
+        hand_off(request)
     else:
         from jupyter_xz.launch.in_place import run_in_terminal
 
@@ -37,11 +37,11 @@ def command(**params: Any) -> None:
         )
 
 
-def _hand_off(request: TrainRequest) -> None:
+def hand_off(request: TrainRequest, like: str | None = None) -> None:
     from jupyter_xz.cli.commands.task import finish, print_logs
     from jupyter_xz.client import Task
 
-    created = submit(request)
+    created = submit(request, like=like)
     name = created["name"]
     if request.as_json and not request.wait:
         report(created, request.as_json)

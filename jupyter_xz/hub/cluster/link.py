@@ -17,6 +17,7 @@ from jupyter_xz.runtimes.kubernetes.forward import connect
 from jupyter_xz.specs.nodes import AGENT_SOCKET, IDE_SOCKET, JOURNALS, STATUS_FILE, NodeStatus
 from jupyter_xz.specs.paths import write_private
 from jupyter_xz.specs.wire import splice
+from jupyter_xz.storage.samples import Sample, SampleFile
 
 FRESH_SECONDS = 4  # an agent says something every second
 _STATUS = TypeAdapter(NodeStatus)
@@ -102,7 +103,9 @@ class Link:
     def _follow(self) -> None:
         files = {name: self._folder / name for name in JOURNALS}
         offsets = {n: path.stat().st_size if path.exists() else 0 for n, path in files.items()}
-        with self._request("follow", {"offsets": offsets}) as agent, agent.makefile("rb") as lines:
+        usage = SampleFile(self._folder)
+        known = {"offsets": offsets, "sampled_at": usage.last}
+        with self._request("follow", known) as agent, agent.makefile("rb") as lines:
             agent.settimeout(FRESH_SECONDS)
             for frame in map(json.loads, lines):
                 status = frame["status"] and _STATUS.validate_python(frame["status"])
@@ -112,6 +115,8 @@ class Link:
                     for name in files.keys() & frame.keys():
                         with files[name].open("a") as file:
                             file.write(frame[name])
+                    for sample in frame["usage"]:
+                        usage.add(Sample(**sample))
                     if last := status and status.phase in ("ended", "failed"):
                         write_private(self._folder / STATUS_FILE, to_json(status))
                 self.status, self.blank = status or self.status, frame["blank"]

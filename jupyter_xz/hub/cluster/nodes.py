@@ -1,10 +1,9 @@
 """The nodes of machines and tasks as pods: admit, launch, observe and remove them."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -15,22 +14,19 @@ from jupyter_xz.hub.cluster.connection import Cluster
 from jupyter_xz.hub.cluster.files import Files
 from jupyter_xz.hub.cluster.images import PodImages
 from jupyter_xz.hub.cluster.link import Link
+from jupyter_xz.hub.cluster.matching import Matching, pod_of
+from jupyter_xz.hub.cluster.preparing import Preparing
 from jupyter_xz.hub.cluster.silence import is_lost
-from jupyter_xz.hub.lifecycle import Requeue
 from jupyter_xz.hub.nodes import Complete, Nodes, agent_of
 from jupyter_xz.hub.records import KUBERNETES, Node, Record, Records
-from jupyter_xz.images.jobs import Job
 from jupyter_xz.runtimes.kubernetes import pods
-from jupyter_xz.runtimes.kubernetes.api import Forbidden, Json
-from jupyter_xz.runtimes.kubernetes.manifests import ID_LABEL, INDEX_LABEL, ports_of
-from jupyter_xz.runtimes.kubernetes.pods import Wait
-from jupyter_xz.specs.errors import Conflict, Outage, Unavailable, XzError
-from jupyter_xz.specs.images import IMAGE_FILE
+from jupyter_xz.runtimes.kubernetes.api import Forbidden
+from jupyter_xz.runtimes.kubernetes.manifests import ID_LABEL, ports_of
+from jupyter_xz.specs.errors import Outage, Unavailable, XzError
 from jupyter_xz.specs.mounts import SyncStatus
 from jupyter_xz.specs.nodes import STATUS_FILE
 from jupyter_xz.specs.paths import socket_folder
 from jupyter_xz.specs.tasks import node_range
-from jupyter_xz.specs.units import format_size
 from jupyter_xz.storage.exchange import Exchange
 from jupyter_xz.storage.staging import try_lock
 
@@ -47,9 +43,9 @@ class Pods(Nodes):
         self.files = Files(hub)
         self.images = PodImages(hub)
         self.forced: set[str] = set()  # the records that are being deleted by force
-        self._preparing: dict[str, tuple[Job, list[str]]] = {}  # by record
+        self.preparing = Preparing(hub)
+        self._matching = Matching(hub)
         self._writers: dict[str, list[BinaryIO]] = {}
-        self._discarded: dict[str, set[str]] = {}  # pods that a watch may still show
         self._links: dict[str, Link] = {}  # by node
         self._silent: set[str] = set()
         self._told: dict[str, tuple[object, float]] = {}
@@ -57,7 +53,9 @@ class Pods(Nodes):
     def admit(self, records: Records[Any], record: Record[Any], fewest: int, most: int) -> str:
         status, cluster = record.status, self._cluster(record)
         if not status.nodes:
-            if not status.cluster.image and (reason := self._prepare(records, record, cluster)):
+            if not status.cluster.image and (
+                reason := self.preparing.step(records, record, cluster)
+            ):
                 return reason
             if time.time() < status.cluster.retry_at:
                 return status.reason
@@ -67,32 +65,6 @@ class Pods(Nodes):
     def add(self, record: Record[Any], slot: int, gpus: list[str] | None) -> None:
         super().add(record, slot, gpus)
         record.status.nodes[-1].runtime = KUBERNETES
-
-    def _prepare(self, records: Records[Any], record: Record[Any], cluster: Cluster) -> str:
-        """Push its images and send its files, in the background. Say what is under way."""
-        on, group = record.status.cluster, cluster.spec
-        if record.id not in self._preparing:
-            on.storage = on.storage or self._hub.library.storages.id_of(group.storage)
-            records.save(record)
-            job, made = self._preparing[record.id] = Job(), []
-
-            def work() -> None:
-                made.append(self.images.push_toolbox(group, record.kind, job))
-                made.append(self.images.push(group, record.spec.image, job))
-                if record.kind == "task":
-                    job.begin("Uploading its files")
-                    self.files.send(record)
-
-            job.start(work)
-        job, made = self._preparing[record.id]
-        if not job.ended.wait(0.5):
-            sizes = f": {format_size(job.done_bytes)} of {format_size(job.total_bytes)}"
-            return job.reason + sizes * bool(job.total_bytes)
-        del self._preparing[record.id]
-        if job.state != "succeeded":
-            raise XzError(job.reason)
-        on.toolbox, on.image = made
-        return ""
 
     def start(self, records: Records[Any], record: Record[Any], complete: Complete) -> None:
         status, on, cluster = record.status, record.status.cluster, self._cluster(record)
@@ -105,7 +77,7 @@ class Pods(Nodes):
         if (size := max(node.slot for node in status.nodes) + 1) > on.size:
             objects.create(self._hub, cluster, record, size)
         fewest = node_range(record.spec.nodes)[0] if record.kind == "task" else 1
-        waits = self._place(cluster, record, fewest) + placing.why_apart(record)
+        waits = self._matching.place(cluster, record, fewest) + placing.why_apart(record)
         ready = [node for node in status.nodes if node.ip and not node.launched]
         begun = any(node.launched for node in status.nodes)
         own_turn = not self._hub.compute.is_delegated(record.spec)
@@ -124,78 +96,6 @@ class Pods(Nodes):
                 complete(plan, node)
                 self.tell(node, "plan", asdict(plan))
 
-    def _place(self, cluster: Cluster, record: Record[Any], fewest: int) -> list[Wait]:
-        """Match nodes with pods, and give the reason of each that does not run yet."""
-        status, waits = record.status, []
-        job = cluster.objects("jobs").get(objects.name_of(record), {"spec": {}})
-        status.cluster.suspended = bool(job["spec"].get("suspend"))
-        avoided = set(self._hub.groups.faults.avoided(cluster.spec.name))
-        for node in status.nodes:
-            node.pod = node.pod or self._new_pod(cluster, record, node)
-            if (pod := self._pod(cluster, node)) is None:
-                wait = (
-                    None
-                    if node.pod
-                    else placing.why_no_pod(cluster, objects.require(cluster, record))
-                )
-            elif pods.disruption(pod).get("reason") == "PreemptionByScheduler" and self._requeues(
-                record
-            ):
-                raise Requeue("Preempted by work of a higher priority")
-            else:
-                node.host = pod["spec"].get("nodeName", "")
-                node.host_ip = pod["status"].get("hostIP", "")
-                wait = self._bring_up(cluster, record, node, pod, avoided, fewest)
-            if wait:
-                node.last.reason = wait.reason
-                waits.append(wait)
-        return waits
-
-    def _requeues(self, record: Record[Any]) -> bool:
-        return record.kind == "task" and not self._hub.compute.is_delegated(record.spec)
-
-    def _bring_up(
-        self,
-        cluster: Cluster,
-        record: Record[Any],
-        node: Node,
-        pod: Json,
-        avoided: set[str],
-        fewest: int,
-    ) -> Wait | None:
-        if node.ip or pods.has_ended(pod):
-            return None
-        if pods.is_running(pod):
-            node.ip, node.port = pod["status"]["podIP"], ports_of(record.id)[1]
-            node.last.reason = ""
-            folder = record.node_folder(node)
-            folder.mkdir(parents=True, exist_ok=True)
-            ran = pods.main_status(pod).get("imageID", "").rpartition("://")[2]
-            known = {"id": ran, "digests": [ran if "@" in ran else record.status.cluster.image]}
-            (folder / IMAGE_FILE).write_text(json.dumps(known))
-            return None
-        if pods.is_gated(pod):
-            with suppress(Conflict):  # it has changed, and the next step sees how
-                pods.release(cluster.api, pod, avoided)
-        wait = placing.why_waiting(self._hub, cluster, record, pod, fewest)
-        if wait.unplaced and pods.avoids(pod) - avoided:  # a pod's affinity cannot be widened
-            self._discard(cluster, record, node)
-            node.pod = ""
-            if record.kind == "machine":
-                record.status.cluster.size = 0
-        return wait
-
-    def _new_pod(self, cluster: Cluster, record: Record[Any], node: Node) -> str:
-        name, gone = objects.name_of(record), self._discarded.get(record.id, ())
-        for key, pod in cluster.objects("pods").items():
-            metadata = pod["metadata"]
-            if metadata["labels"].get(ID_LABEL) == record.id and metadata["uid"] not in gone:
-                owners = [owner["name"] for owner in metadata.get("ownerReferences", [])]
-                in_slot = metadata["labels"].get(INDEX_LABEL) == str(node.slot)
-                if key == name or (owners == [name] and in_slot):
-                    return key
-        return ""
-
     def _hold_writers(self, record: Record[Any]) -> None:
         """Keep what its pods write to from being sealed. A local agent holds these itself."""
         if record.id not in self._writers:
@@ -208,7 +108,7 @@ class Pods(Nodes):
         cluster, link = self._cluster(record), self._links.get(node.id)
         if not node.pod:
             return True
-        pod = self._pod(cluster, node)
+        pod = pod_of(cluster, node)
         if pod is None or pods.has_ended(pod) or (link and link.ended):
             self._collect(record, node)
             return False
@@ -281,7 +181,7 @@ class Pods(Nodes):
         return done
 
     def last_words(self, record: Record[Any], node: Node) -> str:
-        pod = self._pod(self._cluster(record), node)
+        pod = pod_of(self._cluster(record), node)
         if node.last.phase == "failed" or node.last.hardware_fault:
             return node.last.reason
         if self.silent(node):
@@ -299,7 +199,7 @@ class Pods(Nodes):
             )
         if self.silent(node):
             self._fence(record, node)
-        self._discard(cluster, record, node)
+        self._matching.discard(cluster, record, node)
         return why
 
     def _fence(self, record: Record[Any], node: Node) -> None:
@@ -311,11 +211,6 @@ class Pods(Nodes):
                 raise Outage(
                     f"Node {node.slot} is lost, and its storage is down. {error}"
                 ) from None
-
-    def _discard(self, cluster: Cluster, record: Record[Any], node: Node) -> None:
-        if pod := self._pod(cluster, node):
-            pods.discard(cluster.api, node.pod)
-            self._discarded.setdefault(record.id, set()).add(pod["metadata"]["uid"])
 
     def remove(self, record: Record[Any], node: Node) -> None:
         if link := self._links.pop(node.id, None):
@@ -335,7 +230,7 @@ class Pods(Nodes):
             self.remove(record, node)
         on.start, on.size, on.ports, on.partial_at = None, 0, {}, None
         on.placing = on.suspended = False
-        self._discarded.pop(record.id, None)
+        self._matching.forget(record)
         for lock in self._writers.pop(record.id, ()):
             lock.close()
 
@@ -349,11 +244,6 @@ class Pods(Nodes):
                 raise Outage(error.message) from None
             self._hub.log.warning("Objects labelled %s=%s are left. %s", ID_LABEL, record.id, error)
 
-    def abandon(self, record: Record[Any]) -> None:
-        """Stop preparing work that has ended."""
-        if found := self._preparing.pop(record.id, None):
-            found[0].cancelled.set()
-
     def leftovers(self, record: Record[Any]) -> SyncStatus:
         """A task's pods stay until their files are stored. A machine's wait on its claim."""
         sync = record.status.sync
@@ -365,13 +255,9 @@ class Pods(Nodes):
 
     def close(self) -> None:
         super().close()
-        for job, _ in list(self._preparing.values()):
-            job.cancelled.set()
+        self.preparing.close()
         for link in list(self._links.values()):
             link.close()
 
     def _cluster(self, record: Record[Any]) -> Cluster:
         return self._hub.groups.cluster(self._hub.compute.queue_spec(record.spec.queue).group)
-
-    def _pod(self, cluster: Cluster, node: Node) -> Json | None:
-        return cluster.objects("pods").get(node.pod)

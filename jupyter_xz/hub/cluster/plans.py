@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jupyter_xz.hub import layout
 from jupyter_xz.hub.cluster.files import CARRIED, carried
 from jupyter_xz.hub.cluster.images import base_image
 from jupyter_xz.hub.records import Node, Record
@@ -15,10 +16,12 @@ from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.groups import GroupSpec
 from jupyter_xz.specs.images import ImagePlan
 from jupyter_xz.specs.mounts import SHARE, Mount, MountPlan
-from jupyter_xz.specs.nodes import POD_COPIES, POD_STATE, Bind, NodePlan, PodPlan
+from jupyter_xz.specs.nodes import POD_CACHE, POD_COPIES, POD_STATE, Bind, NodePlan, PodPlan
 from jupyter_xz.specs.storages import CLAIM, Keys, Location
 from jupyter_xz.specs.tasks import node_range
+from jupyter_xz.specs.units import parse_size
 from jupyter_xz.specs.work import HOST_IMAGE, Kind, WorkSpec
+from jupyter_xz.storage.cache import view_folder
 from jupyter_xz.storage.connection import connect
 from jupyter_xz.storage.staging import Staging
 
@@ -59,14 +62,17 @@ def check(hub: "Hub", spec: WorkSpec, kind: Kind, group: GroupSpec) -> None:
             )
 
 
-def _mounts(
+def mounts_of(
     hub: "Hub", record: Record[Any], group: GroupSpec
 ) -> tuple[list[Bind], list[MountPlan]]:
     storages, plans = hub.library.storages, []
-    for plan in hub.library.plan(record.spec, record.kind, Path())[1]:
-        folder = f"{POD_COPIES}/{Path(plan.folder).name}"
+    for plan in hub.library.plan(record.spec, record.kind, Path(), start=record.start_id)[1]:
+        folder = POD_CACHE if plan.mount.cached else f"{POD_COPIES}/{Path(plan.folder).name}"
         plans.append(replace(plan, folder=folder, writers_lock=None))
     binds = [Bind(source=f"{POD_STATE}/mount", target=f"{WORK}/mount")]
+    data = f"{CLAIM}{group.cache_claim}/{hub.owner}" if group.cache_claim else f"{POD_STATE}/data"
+    if any(plan.mount.cached for plan in plans):
+        binds.append(Bind(source=data, target=POD_CACHE))
     storage_id = storages.id_of(group.storage)
     if group.share_claim:
         binds.append(Bind(source=f"{CLAIM}{group.share_claim}/{hub.owner}", target=SHARE))
@@ -78,11 +84,15 @@ def _mounts(
     if record.kind == "task":
         exchange = hub.pods.files.exchange(record, record.status.cluster.storage or storage_id)
         plans += [carried(exchange, name, f"{POD_COPIES}/{name}") for name in CARRIED]
+        output = str(Staging(Path(POD_COPIES, "output")).files)
+        binds += layout.binds(record.spec, output, f"{POD_STATE}/{record.id}")
     else:
         cache = f"{CLAIM}{manifests.claim_name(record.id, 'cache')}/cache"
         binds.append(Bind(source=cache, target=f"{WORK}/cache"))
     for plan in plans:
         where = plan.source.url if plan.source.is_claim else str(Staging(Path(plan.folder)).files)
+        if plan.mount.cached:
+            where = str(view_folder(plan)).replace(POD_CACHE, data, 1)
         for target in filter(None, (plan.mount.path, plan.mount.also_at)):
             binds.append(Bind(source=where, target=target, read_only=plan.mount.read_only))
     return binds, plans
@@ -100,7 +110,7 @@ def order(hub: "Hub", record: Record[Any], group: GroupSpec) -> Order:
         resources=hub.compute.resources(record.spec),
         image=on.image or hub.pods.images.address(group, record.spec.image),
         toolbox=on.toolbox or hub.pods.images.toolbox_address(group, record.kind),
-        binds=_mounts(hub, record, group)[0],
+        binds=mounts_of(hub, record, group)[0],
     )
 
 
@@ -118,7 +128,7 @@ def rendered(hub: "Hub", record: Record[Any]) -> list[Json]:
 
 
 def node_plan(hub: "Hub", record: Record[Any], node: Node, group: GroupSpec) -> NodePlan:
-    binds, mounts = _mounts(hub, record, group)
+    binds, mounts = mounts_of(hub, record, group)
     files: dict[str, str] = {}
 
     def portable(location: Location) -> Location:
@@ -153,5 +163,6 @@ def node_plan(hub: "Hub", record: Record[Any], node: Node, group: GroupSpec) -> 
         env=record.spec.env,
         secrets=record.secrets(),
         slot=node.slot,
+        cache_limit=parse_size(group.data_cache_size),
         pod=PodPlan(exchange=portable(hub.pods.files.exchange(record)), files=files),
     )

@@ -1,22 +1,42 @@
 """Tasks."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from jupyter_xz.hub.core import Hub
+from jupyter_xz.hub.usage import usage
 from jupyter_xz.server.routing import Caller, Download, Router, Upload
 from jupyter_xz.snapshots.archive import pack
 from jupyter_xz.specs.runs import Event
-from jupyter_xz.specs.tasks import MAX_TAIL, LogPage, MetricsPage, Task, TaskRequest
+from jupyter_xz.specs.tasks import (
+    MAX_TAIL,
+    LogPage,
+    MetricsPage,
+    Task,
+    TaskRequest,
+    TaskState,
+    TensorBoard,
+    Which,
+)
+from jupyter_xz.specs.units import parse_duration, parse_time
+from jupyter_xz.specs.usage import Usage
 
 router = Router()
+Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 @dataclass
 class Snapshot:
     id: str
+
+
+def _range(since: str, until: str) -> tuple[float | None, float | None]:
+    return (
+        parse_time(since, "since") if since else None,
+        parse_time(until, "until") if until else None,
+    )
 
 
 @router.post("/snapshots", status=201)
@@ -26,9 +46,22 @@ def upload_snapshot(hub: Hub, upload: Upload) -> Snapshot:
 
 
 @router.get("/tasks")
-def list_tasks(hub: Hub, which: Literal["all", "active", "finished"] = "all") -> list[Task]:
-    """List tasks, newest first."""
-    return hub.tasks.every(active=None if which == "all" else which == "active")
+def list_tasks(
+    hub: Hub,
+    which: Which = "all",
+    name: str = "",
+    state: TaskState | None = None,
+    queue: str | None = None,
+    since: str = "",
+    until: str = "",
+    limit: Count | None = None,
+    page: Count = 1,
+) -> list[Task]:
+    """List tasks, newest first. `name` is any part of one, and the times are of their creation."""
+    begin, end = _range(since, until)
+    return hub.tasks.page(
+        which, name=name, state=state, queue=queue, since=begin, until=end, limit=limit, page=page
+    )
 
 
 @router.post("/tasks", status=201)
@@ -60,6 +93,42 @@ def start_task(hub: Hub, name: str) -> Task:
 def stop_task(hub: Hub, name: str) -> Task:
     """Ask a task to stop, and return at once."""
     return hub.tasks.stop(name)
+
+
+@router.post("/tasks/{name}/resubmit", status=201)
+def resubmit_task(
+    hub: Hub, caller: Caller, name: str, body: dict[str, Any], dry_run: bool = False
+) -> Task:
+    """Hand off a new task like this one. The body has the fields of a request that differ."""
+    if body.get("folder") is not None:
+        body["machine"] = body.get("machine") or caller.machine
+    return hub.tasks.resubmit(name, body, root=caller.root, dry_run=dry_run)
+
+
+@router.post("/tasks/{name}/archive")
+def archive_task(hub: Hub, name: str, archived: bool = True) -> Task:
+    """Pin a task as one to start others from, or unpin it."""
+    return hub.tasks.archive(name, archived)
+
+
+@router.post("/tasks/{name}/tensorboard")
+def open_tensorboard(hub: Hub, name: str, log_dir: str = "") -> TensorBoard:
+    """Start TensorBoard on a folder as the task sees it. By default, the last one or its own."""
+    return hub.tensorboards.open(name, log_dir.strip())
+
+
+@router.get("/tasks/{name}/usage")
+def task_usage(
+    hub: Hub,
+    name: str,
+    last: str = "15m",
+    since: str = "",
+    until: str = "",
+    node: int | None = None,
+) -> Usage:
+    """Read the resource curves of a range, or of the `last` stretch before now or its end."""
+    record = hub.tasks.records.get(name)
+    return usage(hub, record, *_range(since, until), parse_duration(last, "last"), node)
 
 
 @router.get("/tasks/{name}/logs")

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _OLDEST_PYTHON = (3, 10)
+_FROM_MPI = {"RANK": "RANK", "LOCAL_RANK": "LOCAL_RANK", "WORLD_SIZE": "SIZE"}
 
 
 class _LastResort:
@@ -26,6 +27,9 @@ def _install() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     if sys.version_info >= _OLDEST_PYTHON:
         sys.meta_path.append(_LastResort)
+        for name, theirs in _FROM_MPI.items():
+            if value := os.environ.get(f"OMPI_COMM_WORLD_{theirs}"):
+                os.environ.setdefault(name, value)
         is_rank = "LOCAL_RANK" in os.environ and "XZ_RANK_PID" not in os.environ
         if is_rank and os.path.exists(os.environ.get("XZ_CHANNEL", "")):
             from jupyter_xz.worker.rank import attach

@@ -369,6 +369,21 @@ export interface components {
              */
             share_claim: string | null;
             /**
+             * Cache Claim
+             * @default null
+             */
+            cache_claim: string | null;
+            /**
+             * Data Cache Size
+             * @default 100GiB
+             */
+            data_cache_size: string;
+            /**
+             * Prometheus
+             * @default null
+             */
+            prometheus: string | null;
+            /**
              * Storage Class
              * @default null
              */
@@ -451,6 +466,8 @@ export interface components {
         };
         /** Instance */
         Instance: {
+            /** Name */
+            name: string;
             /** Rank */
             rank: number;
             /** State */
@@ -753,6 +770,16 @@ export interface components {
              * @default false
              */
             lazy: boolean;
+            /**
+             * Cached
+             * @default false
+             */
+            cached: boolean;
+            /**
+             * Unpack
+             * @default false
+             */
+            unpack: boolean;
         };
         /**
          * NewVersion
@@ -1067,6 +1094,27 @@ export interface components {
              */
             push: string | null;
         };
+        /** Series */
+        Series: {
+            /** Node */
+            node: number;
+            /** Metric */
+            metric: string;
+            /**
+             * Device
+             * @default
+             */
+            device: string;
+            /**
+             * Unit
+             * @enum {string}
+             */
+            unit: "cores" | "bytes" | "bytes/s" | "%";
+            /** Times */
+            times: number[];
+            /** Values */
+            values: number[];
+        };
         /** Snapshot */
         Snapshot: {
             /** Id */
@@ -1217,6 +1265,16 @@ export interface components {
             finished_at: string | null;
             spec: components["schemas"]["TaskSpec"];
             /**
+             * Archived
+             * @default false
+             */
+            archived: boolean;
+            /**
+             * Place
+             * @default null
+             */
+            place: number | null;
+            /**
              * Model
              * @default null
              */
@@ -1285,6 +1343,12 @@ export interface components {
              */
             name: string | null;
             /**
+             * Framework
+             * @default pytorch
+             * @enum {string}
+             */
+            framework: "pytorch" | "deepspeed" | "megatron" | "mpi" | "tensorflow";
+            /**
              * Nodes
              * @default 1
              */
@@ -1312,10 +1376,25 @@ export interface components {
              */
             output: string | null;
             /**
+             * Output Path
+             * @default null
+             */
+            output_path: string | null;
+            /**
              * Log Dir
              * @default null
              */
             log_dir: string | null;
+            /**
+             * Refresh Cache
+             * @default false
+             */
+            refresh_cache: boolean;
+            /**
+             * Zip Encoding
+             * @default null
+             */
+            zip_encoding: string | null;
             /**
              * Resume
              * @default null
@@ -1436,6 +1515,12 @@ export interface components {
              */
             name: string | null;
             /**
+             * Framework
+             * @default pytorch
+             * @enum {string}
+             */
+            framework: "pytorch" | "deepspeed" | "megatron" | "mpi" | "tensorflow";
+            /**
              * Nodes
              * @default 1
              */
@@ -1463,10 +1548,25 @@ export interface components {
              */
             output: string | null;
             /**
+             * Output Path
+             * @default null
+             */
+            output_path: string | null;
+            /**
              * Log Dir
              * @default null
              */
             log_dir: string | null;
+            /**
+             * Refresh Cache
+             * @default false
+             */
+            refresh_cache: boolean;
+            /**
+             * Zip Encoding
+             * @default null
+             */
+            zip_encoding: string | null;
             /**
              * Resume
              * @default null
@@ -1519,6 +1619,29 @@ export interface components {
             shm_size: string;
             /** Network */
             network: string[];
+        };
+        /** TensorBoard */
+        TensorBoard: {
+            /** Log Dir */
+            log_dir: string;
+            /** Url */
+            url: string;
+            /** Path */
+            path: string;
+        };
+        /**
+         * Usage
+         * @description A metric that was not available has no series.
+         */
+        Usage: {
+            /** Since */
+            since: string;
+            /** Until */
+            until: string;
+            /** Series */
+            series: components["schemas"]["Series"][];
+            /** Warnings */
+            warnings: string[];
         };
         /** Version */
         Version: {
