@@ -7,10 +7,14 @@ import type { Machine } from './api/types';
 /** The name of the machine that this JupyterLab runs in. */
 export const thisMachine = PageConfig.getOption('xzMachine') || null;
 
-export function ideAddress(machine: Machine): string {
+/** Where this browser finds a page that the hub serves at `path`. */
+export function pageAddress(path: string): string {
   const base = PageConfig.getBaseUrl();
-  const hub = base.slice(0, base.length - PageConfig.getOption('xzIdePath').length);
-  return hub + (machine.ide_path ?? '');
+  return base.slice(0, base.length - PageConfig.getOption('xzIdePath').length) + path;
+}
+
+export function ideAddress(machine: Machine): string {
+  return pageAddress(machine.ide_path ?? '');
 }
 
 let browser: FileBrowser | null = null;
@@ -30,4 +34,13 @@ export async function picked(): Promise<{ folder: string; paths: string[] }> {
     folder: convert(browser?.model.path ?? ''),
     paths: Array.from(browser?.selectedItems() ?? [], item => convert(item.path)),
   };
+}
+
+/** The Python files in a folder, which is named as `picked` names it. */
+export async function scriptsIn(folder: string): Promise<string[]> {
+  const root = thisMachine ? (await info()).work : '';
+  const path = folder.startsWith(root) ? folder.slice(root.length) : folder;
+  const listed = await browser?.model.manager.services.contents.get(PathExt.normalize(path));
+  const entries = Array.isArray(listed?.content) ? (listed.content as { name: string }[]) : [];
+  return entries.map(({ name }) => name).filter(name => name.endsWith('.py'));
 }

@@ -1,13 +1,13 @@
 import React from 'react';
 import { groups } from '../api/compute';
 import type { Group, Schemas } from '../api/types';
-import { formatSize, trans } from '../text';
+import { formatNumber, formatSize, trans } from '../text';
 import { MoreButton, TextButton } from '../ui/buttons';
 import { confirm } from '../ui/form';
 import { Card, Facts, Hint, Notice, Row, Warnings } from '../ui/parts';
 import { editGroup } from './groupForm';
 
-function describeCards(of: Group | Schemas['Host']): string[] {
+function describeCards(of: Group): string[] {
   return Object.entries(of.accelerators).map(([resource, count]) =>
     trans.__('%1 of %2 %3 free', of.free_accelerators[resource] ?? 0, count, resource),
   );
@@ -17,8 +17,11 @@ function describeHost(host: Schemas['Host']): string {
   if (!host.ready) {
     return trans.__('Takes no work');
   }
-  const free = trans.__('%1 CPUs and %2 free', host.free_cpu, formatSize(host.free_memory_bytes));
-  return [free, ...describeCards(host)].join('\n');
+  const cards = Object.keys(host.accelerators).map(
+    resource => `${host.free_accelerators[resource] ?? 0}\u00a0${resource.split('/').at(-1)}`,
+  );
+  const cpus = trans.__('%1 CPUs', formatNumber(host.free_cpu));
+  return [cpus, formatSize(host.free_memory_bytes), ...cards].join(', ');
 }
 
 export function GroupCard({ group }: { group: Group }) {
@@ -42,6 +45,7 @@ export function GroupCard({ group }: { group: Group }) {
       </Row>
       <Hint>{place.filter(Boolean).join(' · ')}</Hint>
       <Hint>{group.cpu ? [...size, ...describeCards(group)].join(' · ') : ''}</Hint>
+      <Hint>{group.nodes.length > 0 && trans.__('Free on each node:')}</Hint>
       <Facts facts={group.nodes.map(host => [host.name, describeHost(host)])} />
       {Object.entries(group.avoided).map(([host, why]) => (
         <Notice key={host} level="warning">

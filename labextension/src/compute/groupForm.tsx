@@ -20,6 +20,9 @@ function toDraft(spec: Group['spec']) {
     registry: spec?.registry ?? '',
     base_image: spec?.base_image ?? '',
     share_claim: spec?.share_claim ?? '',
+    cache_claim: spec?.cache_claim ?? '',
+    data_cache_size: spec?.data_cache_size ?? '100GiB',
+    prometheus: spec?.prometheus ?? '',
     storage_class: spec?.storage_class ?? '',
     pull_secrets: spec?.pull_secrets.join(' ') ?? '',
     tolerations: spec?.tolerations.join(' ') ?? '',
@@ -103,6 +106,17 @@ function SettingFields({ form }: { form: Form<Draft> }) {
           {...form.bind('tolerations')}
         />
       </Fold>
+      <Fold label={trans.__('Cache of datasets, and GPU metrics')}>
+        <Columns>
+          <TextField label={trans.__('Claim for the cache')} {...form.bind('cache_claim')} />
+          <TextField label={trans.__('Size of the cache')} {...form.bind('data_cache_size')} />
+        </Columns>
+        <TextField
+          label="Prometheus"
+          placeholder="http://prometheus:9090"
+          {...form.bind('prometheus')}
+        />
+      </Fold>
     </>
   );
 }
@@ -114,6 +128,9 @@ function settings(draft: Draft) {
     registry: optional(draft.registry),
     base_image: optional(draft.base_image),
     share_claim: optional(draft.share_claim),
+    cache_claim: optional(draft.cache_claim),
+    data_cache_size: draft.data_cache_size,
+    prometheus: optional(draft.prometheus),
     storage_class: optional(draft.storage_class),
     pull_secrets: words(draft.pull_secrets),
     tolerations: words(draft.tolerations),

@@ -4,15 +4,17 @@ import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
 import { describeResources } from '../compute/describe';
 import { formatNumber, formatTime, trans } from '../text';
-import { ActionButton, LinkButton } from '../ui/buttons';
+import { ActionButton, LinkButton, MoreButton } from '../ui/buttons';
 import { Bar, Facts, Hint, Loaded, Pages, State, Table, Warnings } from '../ui/parts';
 import { openTab } from '../ui/tabs';
 import { usePolled } from '../ui/view';
 import { workFacts } from '../work/facts';
 import { SyncProblems } from '../work/sync';
-import { commandLine, isFinished, taskActions } from './actions';
+import { commandLine, isFinished, reasonOf, taskActions } from './actions';
+import { Curves } from './Curves';
 import { Goodput } from './Goodput';
 import { Logs } from './Logs';
+import { Resources } from './Resources';
 
 export function openTask(name: string): void {
   openTab('task', name, () => <TaskView name={name} />);
@@ -35,11 +37,15 @@ function Overview({ task }: { task: Task }) {
     <Facts
       facts={[
         [trans.__('Program'), <code key="program">{commandLine(task)}</code>],
+        [trans.__('Framework'), spec.framework],
+        [trans.__('Priority'), spec.priority],
         [trans.__('Created'), formatTime(task.created_at)],
         [trans.__('Finished'), task.finished_at && formatTime(task.finished_at)],
         [trans.__('Attempt'), task.attempt],
         [trans.__('Exit code'), task.exit_code],
         [trans.__('Output model'), task.model ?? spec.output],
+        [trans.__('Output path'), spec.output_path],
+        [trans.__('Log folder'), spec.log_dir],
         [trans.__('Machine'), spec.machine],
         [trans.__('Nodes'), spec.nodes],
         [trans.__('Processes per node'), spec.nproc],
@@ -93,6 +99,7 @@ function Instances({ task }: { task: Task }) {
       label={trans.__('Instances')}
       columns={[
         trans.__('Node'),
+        trans.__('Name'),
         trans.__('State'),
         trans.__('Computer'),
         trans.__('Address'),
@@ -101,6 +108,7 @@ function Instances({ task }: { task: Task }) {
       ]}
       rows={task.instances.map(instance => [
         instance.rank,
+        instance.name,
         <State key="state" state={instance.state} />,
         instance.node,
         instance.ip,
@@ -122,10 +130,12 @@ function Header({ task }: { task: Task }) {
         <State state={task.state} />
         <span className="jp-xz-last" />
         <ActionButton {...(isFinished(task) ? actions.start : actions.stop)} />
+        <ActionButton {...actions.tensorboard} />
         <LinkButton label={trans.__('Download output')} href={tasks.outputAddress(task.name)} />
         <ActionButton {...actions.delete} />
+        <span><MoreButton name={task.name} actions={[actions.resubmit, actions.archive]} /></span>
       </div>
-      <Hint>{task.reason}</Hint>
+      <Hint>{reasonOf(task)}</Hint>
       <Steps task={task} />
       <Warnings warnings={task.warnings} />
       <SyncProblems sync={task.sync} />
@@ -149,6 +159,8 @@ function TaskView({ name }: { name: string }) {
             pages={[
               [trans.__('Logs'), <Logs task={task} />],
               [trans.__('Overview'), <Overview task={task} />],
+              [trans.__('Curves'), <Curves name={name} />],
+              [trans.__('Resources'), <Resources task={task} />],
               [trans.__('Events'), <Events name={name} />],
               [trans.__('Instances'), <Instances task={task} />],
               [trans.__('Goodput'), <Goodput goodput={task.goodput} />],

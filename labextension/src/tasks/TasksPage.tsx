@@ -1,13 +1,24 @@
 import React, { useState } from 'react';
+import { queues } from '../api/compute';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
 import { thisMachine } from '../place';
 import { formatAge, trans } from '../text';
 import { ActionButton, MoreButton, TextButton } from '../ui/buttons';
-import { Columns, SearchField, Select } from '../ui/fields';
-import { Card, Hint, Loaded, Row, State } from '../ui/parts';
-import { usePolled } from '../ui/view';
-import { isFinished, taskActions } from './actions';
+import {
+  type Choice,
+  Columns,
+  Fold,
+  SearchField,
+  Select,
+  SelectField,
+  TimeField,
+  withZone,
+} from '../ui/fields';
+import type { Binding } from '../ui/form';
+import { Card, Hint, Loaded, Row, State, stateLabels } from '../ui/parts';
+import { useChoices, usePolled } from '../ui/view';
+import { isFinished, reasonOf, taskActions } from './actions';
 import { startTraining } from './form';
 import { openTask, Steps } from './TaskView';
 
@@ -17,6 +28,7 @@ function TaskCard({ task }: { task: Task }) {
   const { name, spec } = task;
   const nodes = spec.nodes === '1' ? trans.__('1 node') : trans.__('%1 nodes', spec.nodes);
   const attempt = task.attempt > 0 && trans.__('attempt %1', task.attempt);
+  const archived = task.archived && trans.__('Archived');
   return (
     <Card label={name}>
       <Row>
@@ -26,56 +38,97 @@ function TaskCard({ task }: { task: Task }) {
         <State state={task.state} />
       </Row>
       <Row>
-        <Hint>{[nodes, attempt, formatAge(task.created_at)].filter(Boolean).join(' · ')}</Hint>
+        <Hint>
+          {[archived, nodes, attempt, formatAge(task.created_at)].filter(Boolean).join(' · ')}
+        </Hint>
         <MoreButton name={name} actions={Object.values(taskActions(task))} />
       </Row>
-      {task.state !== 'succeeded' && <Hint>{task.reason}</Hint>}
+      {task.state !== 'succeeded' && <Hint>{reasonOf(task)}</Hint>}
       {!isFinished(task) && <Steps task={task} />}
     </Card>
   );
 }
 
+const EVERY = { which: 'all', name: '', state: '', queue: '', since: '', until: '' };
+type Filter = typeof EVERY;
+
+function Filters({ value, onChange }: Binding<Filter>) {
+  const bind = (key: keyof Filter) => ({
+    value: value[key],
+    onChange: (text: string) => onChange({ ...value, [key]: text }),
+  });
+  const any: Choice = ['', trans.__('Any')];
+  const names = useChoices(queues.list).map(({ name }): Choice => [name, name]);
+  const states = Object.entries(stateLabels()).filter(([state]) => state !== 'starting');
+  return (
+    <>
+      <Columns>
+        <SearchField label={trans.__('Search tasks')} {...bind('name')} />
+        <Select
+          label={trans.__('Which tasks')}
+          {...bind('which')}
+          choices={[
+            ['all', trans.__('All')],
+            ['active', trans.__('Active')],
+            ['finished', trans.__('Finished')],
+            ['archived', trans.__('Archived')],
+          ]}
+        />
+      </Columns>
+      <Fold label={trans.__('More filters')}>
+        <Columns>
+          <SelectField label={trans.__('State')} choices={[any, ...states]} {...bind('state')} />
+          <SelectField label={trans.__('Queue')} choices={[any, ...names]} {...bind('queue')} />
+        </Columns>
+        <TimeField label={trans.__('Created from')} {...bind('since')} />
+        <TimeField label={trans.__('Created before')} {...bind('until')} />
+      </Fold>
+    </>
+  );
+}
+
 export function TasksPage() {
-  const [which, setWhich] = useState('all');
-  const [search, setSearch] = useState('');
-  const [shown, setShown] = useState(PAGE);
-  const listed = usePolled(() => tasks.list(which), which);
-  const matching = (all: Task[]) =>
-    all
-      .filter(task => task.name.toLowerCase().includes(search.trim().toLowerCase()))
-      .sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at));
-  const empty =
-    search || which !== 'all'
-      ? trans.__('No task matches.')
-      : trans.__('No tasks yet. A task trains on one or more nodes and restarts after a fault.');
+  const [filter, setFilter] = useState(EVERY);
+  const [page, setPage] = useState(1);
+  const times = { since: withZone(filter.since), until: withZone(filter.until) };
+  const query = { ...filter, ...times, state: filter.state || null, limit: PAGE, page };
+  const listed = usePolled(() => tasks.list(query), JSON.stringify(query));
+  const narrowed = page > 1 || JSON.stringify(filter) !== JSON.stringify(EVERY);
+  const empty = narrowed
+    ? trans.__('No task matches.')
+    : trans.__('No tasks yet. A task trains on one or more nodes and restarts after a fault.');
+  const refilter = (next: Filter) => {
+    setFilter(next);
+    setPage(1);
+  };
 
   return (
     <>
       {!thisMachine && (
         <ActionButton primary label={trans.__('Start training')} run={() => startTraining()} />
       )}
-      <Columns>
-        <SearchField label={trans.__('Search tasks')} value={search} onChange={setSearch} />
-        <Select
-          label={trans.__('Which tasks')}
-          value={which}
-          onChange={setWhich}
-          choices={[
-            ['all', trans.__('All')],
-            ['active', trans.__('Active')],
-            ['finished', trans.__('Finished')],
-          ]}
-        />
-      </Columns>
-      <Loaded from={{ ...listed, value: listed.value && matching(listed.value) }}>
+      <Filters value={filter} onChange={refilter} />
+      <Loaded from={listed}>
         {found => (
           <>
-            {found.slice(0, shown).map(task => (
+            {found.map(task => (
               <TaskCard key={task.name} task={task} />
             ))}
             {!found.length && <Hint>{empty}</Hint>}
-            {found.length > shown && (
-              <ActionButton label={trans.__('Show more')} run={() => setShown(shown + PAGE)} />
+            {(page > 1 || found.length === PAGE) && (
+              <Row>
+                <ActionButton
+                  label={trans.__('Newer')}
+                  disabled={page === 1}
+                  run={() => setPage(page - 1)}
+                />
+                <Hint>{trans.__('Page %1', page)}</Hint>
+                <ActionButton
+                  label={trans.__('Older')}
+                  disabled={found.length < PAGE}
+                  run={() => setPage(page + 1)}
+                />
+              </Row>
             )}
           </>
         )}

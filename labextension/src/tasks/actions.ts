@@ -1,14 +1,22 @@
 import { join } from 'shlex';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
+import { thisMachine } from '../place';
 import { trans } from '../text';
 import type { Action } from '../ui/buttons';
 import { confirm } from '../ui/form';
 import { closeTab } from '../ui/tabs';
 import { confirmDeletion } from '../work/deletion';
+import { startTraining } from './form';
+import { openTensorBoard } from './TensorBoard';
 
 export function isFinished({ state }: Task): boolean {
   return ['stopped', 'succeeded', 'failed', 'expired'].includes(state);
+}
+
+/** Why it is in its state, after its place if it waits for one. */
+export function reasonOf({ place, reason }: Task): string {
+  return [place && trans.__('Number %1 in its queue', place), reason].filter(Boolean).join('. ');
 }
 
 export function commandLine({ spec: { program } }: Task): string {
@@ -16,7 +24,9 @@ export function commandLine({ spec: { program } }: Task): string {
   return kind === 'shell' ? target : join([...(kind === 'module' ? ['-m'] : []), target, ...args]);
 }
 
-export function taskActions(task: Task): Record<'stop' | 'start' | 'delete', Action> {
+type Actions = 'stop' | 'start' | 'resubmit' | 'tensorboard' | 'archive' | 'delete';
+
+export function taskActions(task: Task): Record<Actions, Action> {
   const { name } = task;
   return {
     stop: {
@@ -38,6 +48,12 @@ export function taskActions(task: Task): Record<'stop' | 'start' | 'delete', Act
       disabled: !isFinished(task),
       run: () => tasks.start(name),
     },
+    resubmit: { label: trans.__('Resubmit…'), run: () => startTraining(thisMachine, task) },
+    tensorboard: { label: 'TensorBoard', run: () => openTensorBoard(name) },
+    archive: {
+      label: task.archived ? trans.__('Unarchive') : trans.__('Archive'),
+      run: () => tasks.archive(name, !task.archived),
+    },
     delete: {
       label: trans.__('Delete'),
       disabled: !isFinished(task),
@@ -47,7 +63,11 @@ export function taskActions(task: Task): Record<'stop' | 'start' | 'delete', Act
           task.model
             ? trans.__('Its logs and output folder are deleted. The model %1 stays.', task.model)
             : trans.__('Its logs and output folder, with any checkpoints, are deleted.'),
-          force => tasks.delete(name, force).then(() => closeTab('task', name)),
+          async force => {
+            await tasks.delete(name, force);
+            closeTab('tensorboard', name);
+            closeTab('task', name);
+          },
         ),
     },
   };

@@ -1,48 +1,61 @@
 import React from 'react';
-import { split } from 'shlex';
 import { machines } from '../api/machines';
-import { XzError } from '../api/request';
 import { tasks } from '../api/tasks';
-import type { Machine, TaskSpec } from '../api/types';
+import type { Machine, Task } from '../api/types';
 import { FlavorField, QueueField } from '../compute/forms';
-import { picked, thisMachine } from '../place';
+import { picked, scriptsIn, thisMachine } from '../place';
 import { trans } from '../text';
-import { type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
-import { type Form, optional, optionalNumber, showForm, words } from '../ui/form';
+import { CheckField, type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
+import { type Form, showForm } from '../ui/form';
 import { Facts, Notice } from '../ui/parts';
-import { useChoices } from '../ui/view';
-import { ImageField, workDraft, type WorkDraft, workRequest } from '../work/draft';
+import { useAnswer, useChoices } from '../ui/view';
+import { ImageField } from '../work/draft';
 import { workFacts } from '../work/facts';
 import { MountsField } from '../work/mounts';
 import { VariablesField } from '../work/variables';
+import { type Draft, taskDraft, toRequest } from './draft';
 import { openTask } from './TaskView';
 
-const BLANK = {
-  program: '',
-  args: '',
-  folder: '',
-  name: '',
-  nodes: '1',
-  nproc: '',
-  output: '',
-  resume: '',
-  max_restarts: '3',
-  grace: '30s',
-  hang_timeout: '',
-  time_limit: '',
-  health_check: '',
-  priority: 'normal' as TaskSpec['priority'],
-  placement: '' as NonNullable<TaskSpec['placement']> | '',
-  on: '',
-  ports: '',
-  shm_size: '4GiB',
-  network: '',
-};
+const OFFERED = 50;
 
-type Draft = WorkDraft & typeof BLANK & { kind: TaskSpec['program']['kind'] };
+interface Part {
+  form: Form<Draft>;
+  earlier: Task[];
+}
 
-function ProgramFields({ form }: { form: Form<Draft> }) {
-  const { kind } = form.draft;
+/** The archived ones first, then the newest. */
+async function listEarlier(): Promise<Task[]> {
+  const [pinned, recent] = await Promise.all([
+    tasks.list({ which: 'archived', limit: OFFERED }),
+    tasks.list({ limit: OFFERED }),
+  ]);
+  return [...pinned, ...recent.filter(task => !task.archived)];
+}
+
+function EarlierField({ form, earlier }: Part) {
+  const fill = (name: string) => {
+    const draft = taskDraft(earlier.find(task => task.name === name));
+    for (const key of name ? (Object.keys(draft) as (keyof Draft)[]) : ['like' as const]) {
+      form.bind(key).onChange(draft[key]);
+    }
+  };
+  const names = earlier.map(({ name, archived }): Choice => [name, archived ? `★ ${name}` : name]);
+  return (
+    <SelectField
+      label={trans.__('Fill in from an earlier task')}
+      choices={[['', trans.__('None')], ...names]}
+      value={form.draft.like}
+      onChange={fill}
+    />
+  );
+}
+
+function ProgramFields({ form, earlier, here }: Part & { here: boolean }) {
+  const { kind, folder, like } = form.draft;
+  const listed = here && kind === 'script' && folder;
+  const files = useAnswer(async () => (listed ? scriptsIn(folder) : []), String(listed)).value;
+  const recent = earlier.map(task => task.spec.program).filter(program => program.kind === kind);
+  const suggestions = [...(files ?? []), ...recent.map(program => program.target)];
   const kinds = {
     script: { label: trans.__('Script'), placeholder: 'train.py' },
     module: { label: trans.__('Module'), placeholder: 'package.train' },
@@ -51,12 +64,23 @@ function ProgramFields({ form }: { form: Form<Draft> }) {
   const choices = Object.entries(kinds).map(([key, { label }]) => [key, label]);
   return (
     <>
+      <TextField {...kinds[kind]} suggestions={suggestions} {...form.bind('program')} />
       <Columns>
-        <TextField {...kinds[kind]} {...form.bind('program')} />
         <SelectField
           label={trans.__('Run as')}
           choices={choices as Choice<typeof kind>[]}
           {...form.bind('kind')}
+        />
+        <SelectField
+          label={trans.__('Framework')}
+          choices={[
+            ['pytorch', 'PyTorch'],
+            ['deepspeed', 'DeepSpeed'],
+            ['megatron', 'Megatron'],
+            ['mpi', 'MPI'],
+            ['tensorflow', 'TensorFlow'],
+          ]}
+          {...form.bind('framework')}
         />
       </Columns>
       {kind !== 'shell' && (
@@ -65,14 +89,34 @@ function ProgramFields({ form }: { form: Form<Draft> }) {
       <TextField
         label={trans.__('Working folder')}
         help={trans.__('The task runs in a copy of it, less what .gitignore and .xzignore name.')}
+        placeholder={like && trans.__('The files that %1 began with', like)}
         {...form.bind('folder')}
       />
     </>
   );
 }
 
-function RecoveryFields({ form }: { form: Form<Draft> }) {
-  const earlier = useChoices(() => tasks.list('finished')).map(({ name }): Choice => [name, name]);
+function CacheFields({ form }: { form: Form<Draft> }) {
+  const modes = form.draft.mounts.map(mount => mount.mode);
+  return (
+    <>
+      {(modes.includes('cache') || modes.includes('unpack')) && (
+        <CheckField label={trans.__('Update the cache first')} {...form.bind('refresh_cache')} />
+      )}
+      {modes.includes('unpack') && (
+        <TextField
+          label={trans.__('Encoding of names in zip files')}
+          help={trans.__('For zip files made on Windows, such as gbk for Chinese')}
+          suggestions={['gbk', 'big5', 'shift_jis', 'cp949', 'cp850']}
+          {...form.bind('zip_encoding')}
+        />
+      )}
+    </>
+  );
+}
+
+function RecoveryFields({ form, earlier }: Part) {
+  const ended = earlier.filter(task => task.finished_at).map(({ name }): Choice => [name, name]);
   const none = trans.__('None');
   return (
     <>
@@ -84,8 +128,20 @@ function RecoveryFields({ form }: { form: Form<Draft> }) {
         />
         <SelectField
           label={trans.__('Resume from task')}
-          choices={[['', none], ...earlier]}
+          choices={[['', none], ...ended]}
           {...form.bind('resume')}
+        />
+      </Columns>
+      <Columns>
+        <TextField
+          label={trans.__('Output also at')}
+          placeholder="/opt/ml/output"
+          {...form.bind('output_path')}
+        />
+        <TextField
+          label={trans.__('Log folder')}
+          placeholder="/work/output/logs"
+          {...form.bind('log_dir')}
         />
       </Columns>
       <Columns>
@@ -150,9 +206,11 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
   // What is left unset comes from the machine, with the packages installed since it started.
   const inherited = (value?: string | null) =>
     value ? trans.__('As the machine (%1)', value) : undefined;
+  const earlier = useChoices(listEarlier);
   return (
     <>
-      <ProgramFields form={form} />
+      {earlier.length > 0 && <EarlierField form={form} earlier={earlier} />}
+      <ProgramFields form={form} earlier={earlier} here={(machine?.name ?? null) === thisMachine} />
       <Columns>
         <TextField
           label={trans.__('Nodes')}
@@ -170,7 +228,7 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
           {...form.bind('name')}
         />
       </Columns>
-      {machine && (
+      {machine && !form.draft.like && (
         <Notice level="info">
           {trans.__('From the machine %1:', machine.name)}
           <Facts facts={workFacts(machine)} />
@@ -183,11 +241,12 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
           <FlavorField unset={inherited(machine?.spec.flavor)} {...form.bind('flavor')} />
         </Columns>
         <MountsField forTask {...form.bind('mounts')} />
+        <CacheFields form={form} />
         <VariablesField {...form.bind('env')} />
         <VariablesField secret {...form.bind('secrets')} />
       </Fold>
       <Fold label={trans.__('Output and recovery')}>
-        <RecoveryFields form={form} />
+        <RecoveryFields form={form} earlier={earlier} />
       </Fold>
       <Fold label={trans.__('Priority, ports and placement on a cluster')}>
         <PlacementFields form={form} />
@@ -196,42 +255,8 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
   );
 }
 
-function splitArguments(line: string): string[] {
-  try {
-    return split(line);
-  } catch {
-    throw new XzError(trans.__('The arguments have an unclosed quote.'), 'bad_input', 'args');
-  }
-}
-
-function toRequest(draft: Draft) {
-  const { kind, folder, nodes, grace } = draft;
-  const args = kind === 'shell' ? [] : splitArguments(draft.args);
-  return {
-    ...workRequest(draft),
-    program: { kind, target: draft.program.trim(), args },
-    folder,
-    nodes,
-    grace,
-    name: optional(draft.name),
-    nproc: optionalNumber(draft.nproc, 'nproc'),
-    output: optional(draft.output),
-    resume: optional(draft.resume),
-    max_restarts: optionalNumber(draft.max_restarts, 'max_restarts') ?? undefined,
-    hang_timeout: optional(draft.hang_timeout),
-    time_limit: optional(draft.time_limit),
-    health_check: optional(draft.health_check),
-    priority: draft.priority,
-    placement: draft.placement || null,
-    on: words(draft.on),
-    ports: words(draft.ports).map(port => optionalNumber(port, 'ports') ?? 0),
-    shm_size: draft.shm_size,
-    network: words(draft.network),
-  };
-}
-
 /** Hand off a task from the machine called `from`, or with none from this server's own files. */
-export async function startTraining(from = thisMachine): Promise<void> {
+export async function startTraining(from = thisMachine, like?: Task): Promise<void> {
   const machine = from ? await machines.get(from) : undefined;
   const { folder, paths } =
     from === thisMachine ? await picked() : { folder: '/work/cache', paths: [] };
@@ -242,10 +267,13 @@ export async function startTraining(from = thisMachine): Promise<void> {
   await showForm<Draft>({
     title: trans.__('Start training'),
     accept: trans.__('Start'),
-    initial: { ...workDraft(), ...BLANK, ...defaults, kind: 'script', program, folder },
+    initial: like ? taskDraft(like) : { ...taskDraft(), ...defaults, program, folder },
     fields: form => <Fields form={form} machine={machine} />,
     submit: async draft => {
-      started = (await tasks.create({ ...toRequest(draft), machine: from })).name;
+      const request = toRequest(draft);
+      const machine = request.folder === null ? null : from;
+      const send = draft.like ? tasks.resubmit.bind(null, draft.like) : tasks.create;
+      started = (await send({ ...request, machine })).name;
     },
   });
   if (started) {

@@ -31,21 +31,32 @@ export function Field(
 }
 
 export function TextField(
-  props: Labelled & Binding<string> & { placeholder?: string; secret?: boolean },
+  props: Labelled &
+    Binding<string> & { placeholder?: string; secret?: boolean; suggestions?: string[] },
 ) {
   return (
     <Field {...props}>
       {control => (
-        <input
-          {...control}
-          className="jp-mod-styled"
-          type={props.secret ? 'password' : 'text'}
-          autoComplete={props.secret ? 'new-password' : 'off'}
-          spellCheck={false}
-          placeholder={props.placeholder}
-          value={props.value}
-          onChange={event => props.onChange(event.target.value)}
-        />
+        <>
+          <input
+            {...control}
+            list={props.suggestions && `${control.id}list`}
+            className="jp-mod-styled"
+            type={props.secret ? 'password' : 'text'}
+            autoComplete={props.secret ? 'new-password' : 'off'}
+            spellCheck={false}
+            placeholder={props.placeholder}
+            value={props.value}
+            onChange={event => props.onChange(event.target.value)}
+          />
+          {props.suggestions && (
+            <datalist id={`${control.id}list`}>
+              {[...new Set(props.suggestions)].map(text => (
+                <option key={text} value={text} />
+              ))}
+            </datalist>
+          )}
+        </>
       )}
     </Field>
   );
@@ -103,6 +114,28 @@ export function SearchField(props: { label: string } & Binding<string>) {
       onChange={event => props.onChange(event.target.value)}
     />
   );
+}
+
+/** A date and a time in the browser's zone. Its value is empty while it is not whole. */
+export function TimeField(props: Labelled & Binding<string>) {
+  return (
+    <Field {...props}>
+      {control => (
+        <input
+          {...control}
+          className="jp-mod-styled"
+          type="datetime-local"
+          value={props.value}
+          onChange={event => props.onChange(event.target.value)}
+        />
+      )}
+    </Field>
+  );
+}
+
+/** The value of a `TimeField`, as the hub takes it. */
+export function withZone(value: string): string | null {
+  return value ? new Date(value).toISOString() : null;
 }
 
 /** Fields side by side. */

@@ -53,8 +53,8 @@ export function Card({ label, children }: { label: string; children: React.React
   );
 }
 
-export function State({ state }: { state: string }) {
-  const labels: Record<string, string> = {
+export function stateLabels(): Record<string, string> {
+  return {
     expired: trans.__('Expired'),
     failed: trans.__('Failed'),
     queued: trans.__('Queued'),
@@ -65,9 +65,12 @@ export function State({ state }: { state: string }) {
     stopping: trans.__('Stopping'),
     succeeded: trans.__('Succeeded'),
   };
+}
+
+export function State({ state }: { state: string }) {
   return (
     <span className="jp-xz-state" data-state={state}>
-      {labels[state] ?? state}
+      {stateLabels()[state] ?? state}
     </span>
   );
 }

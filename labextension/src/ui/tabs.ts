@@ -14,14 +14,19 @@ export function setShell(value: JupyterFrontEnd.IShell): void {
 
 const tabId = (kind: string, name: string) => `jupyter-xz-${kind}-${name}`;
 
-export function openTab(kind: string, name: string, content: () => React.ReactNode): void {
+export function openTab(
+  kind: string,
+  name: string,
+  content: () => React.ReactNode,
+  label = name,
+): void {
   const id = tabId(kind, name);
   if (!open.has(id)) {
     const tab = new MainAreaWidget({ content: new View(content) });
     tab.id = id;
     tab.toolbar.hide();
     tab.content.addClass('jp-xz-tab');
-    tab.content.title.label = name;
+    tab.content.title.label = label;
     tab.content.title.icon = xzIcon;
     tab.disposed.connect(() => open.delete(id));
     open.set(id, tab);

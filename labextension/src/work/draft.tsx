@@ -1,7 +1,7 @@
 /** The part of a form that machines and tasks share. */
 import React from 'react';
 import { assets } from '../api/library';
-import type { MachineSpec } from '../api/types';
+import type { MachineSpec, TaskSpec } from '../api/types';
 import { trans } from '../text';
 import { type Choice, SelectField } from '../ui/fields';
 import { type Binding, optional } from '../ui/form';
@@ -18,7 +18,7 @@ export interface WorkDraft {
   secrets: Variable[];
 }
 
-export function workDraft(spec?: MachineSpec): WorkDraft {
+export function workDraft(spec?: MachineSpec | TaskSpec): WorkDraft {
   return {
     image: spec?.image ?? '',
     queue: spec?.queue ?? '',

@@ -88,7 +88,12 @@ export function MountsField(props: Binding<MountRow[]> & { forTask?: boolean }) 
             [row.mode === 'rw' ? 'rw' : '', writable],
             ['ro', readOnly],
           ];
-    return bucket ? [...usual, ['lazy', trans.__('Read on demand')]] : usual;
+    const lazy: Choice[] = [['lazy', trans.__('Read on demand')]];
+    const cached: Choice[] = [
+      ['cache', trans.__("From the node's cache")],
+      ['unpack', trans.__('Cached and unpacked')],
+    ];
+    return [...usual, ...(bucket ? lazy : []), ...(props.forTask ? cached : [])];
   }
 
   return (
