@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run install dev tools lint test test-cluster test-slow bench
+.PHONY: run install dev servers tools lint test test-cluster test-slow bench
 
 run: install ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/quickstart.ipynb
@@ -21,8 +21,11 @@ dev: .venv/developed
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@
 
-tools: dev ## The servers and the browser that the test tiers need
+servers: ## The servers and the browser that the test tiers need
 	for script in scripts/tools/*.sh; do bash "$$script" || exit; done
+
+tools: dev servers
+	bash scripts/toolbox.sh
 
 lint: dev
 	$(BIN)/ruff check .
@@ -39,8 +42,8 @@ test-cluster: dev tools
 	tests/cluster/run $(BIN)/pytest -m cluster $(TEST_ARGS)
 
 test-slow: dev tools
-	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate
-	$(BIN)/pytest -m slow $(TEST_ARGS)
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate tensorflow-cpu
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(TEST_ARGS)
 
 bench: dev tools
 	for file in benchmarks/bench_*.py; do \

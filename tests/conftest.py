@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 # No test may reach the user's own hub or a cloud's metadata address.
 for name in [name for name in os.environ if name.startswith("XZ_")]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles the package anew
 os.environ["XZ_KEEP_WARM"] = "0"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

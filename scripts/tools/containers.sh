@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install the container tools. Build the tests' base image and the toolbox in .tools/containers.
+# Install the container tools. Build the tests' base image in .tools/containers.
 set -eu
 cd "$(dirname "$0")/../.."
 tools=$PWD/.tools/containers
@@ -38,9 +38,4 @@ if [ ! -d "$tools/base" ]; then
         --config.env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
     umoci gc --layout "$work/base"
     mv "$work/base" "$tools/base"
-fi
-
-# The tests bring its copy of jupyter-xz up to date themselves, which needs no network.
-if ! PATH=$PWD/.venv/bin:$PATH XZ_TOOLBOX=$tools/toolbox jupyter-xz toolbox build >/dev/null; then
-    echo "containers: the toolbox was not built, so no container test can run."
 fi

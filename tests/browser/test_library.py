@@ -86,6 +86,7 @@ def test_a_dataset_is_uploaded_browsed_sealed_cloned_and_deleted(lab, hub, tmp_p
     assert [asset["name"] for asset in hub.api.call("GET", "assets/dataset")] == ["only-train"]
 
 
+@pytest.mark.slow
 def test_what_is_saved_in_a_mount_reaches_the_bucket(lab, hub, server, tmp_path):
     bucket = server.bucket()
     many = [f"many/{index}.txt" for index in range(120)]

@@ -2,6 +2,7 @@
 
 import importlib.util
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.wheels import make_wheel
@@ -11,6 +12,7 @@ def expect_toast(lab, text):
     expect(lab.page.locator(".jp-toast-message", has_text=text)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_package_travels_in_an_image_and_in_a_hand_off(lab, hub, tmp_path):
     wheel = make_wheel(tmp_path, "xz_parcel", value="delivered")
     hub.api.call("POST", "machines", json={"name": "maker"})

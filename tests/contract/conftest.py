@@ -69,7 +69,8 @@ def _container(folder, env):
 def _kubernetes(folder, env):
     with new_cluster(folder, env=env) as cluster:
         cluster.claim("share")
-        cluster.add_queue("cluster", "--share-claim", "share")
+        cluster.claim("data")
+        cluster.add_queue("cluster", "--share-claim=share", "--cache-claim=data")
         yield Site(cluster.hub, ("--queue", "cluster"), cluster.objects, ADDRESS)
 
 

@@ -1,8 +1,11 @@
 """What a task does on every runtime. No image need have torch, so these run shell commands."""
 
 import json
+import shutil
 
 from tests.support import wait_for
+from tests.support.boards import scalars, write_events
+from tests.support.work import events, lines, write
 
 # Node 0 listens where the variables say, and node 1 must reach it there.
 MEET = """
@@ -41,9 +44,9 @@ def test_two_nodes_meet_and_leave_logs_metrics_and_output(site, tmp_path):
     options = "--nodes 2 --nproc 3 --dataset rows --output net --env MY_A=1 --secret MY_B --wait"
     site.train("meet", "python meet.py", *options.split(), env={"MY_B": "canary-77d1"})
 
-    task, lines = hub.task("meet"), hub.json("task", "logs", "meet")
+    task, printed = hub.task("meet"), hub.json("task", "logs", "meet")
     assert (task["state"], task["exit_code"], len(task["instances"])) == ("succeeded", 0, 2)
-    seen = {line["node"]: json.loads(line["text"]) for line in lines}
+    seen = {line["node"]: json.loads(line["text"]) for line in printed}
     address, port = task["instances"][0]["ip"], seen[0]["MASTER_PORT"]
     for node in (0, 1):
         assert seen[node] == {
@@ -118,3 +121,38 @@ def test_a_lost_node_is_replaced_and_the_output_is_kept(site, daemon, tmp_path):
     assert [line["text"] for line in logs(site, "lossy") if line["attempt"]] == ["kept"] * 2
     assert "node_lost" in [event["type"] for event in site.hub.json("task", "events", "lossy")]
     assert (daemon.processes(), site.objects()) == ([], [])
+
+
+def test_a_hosted_layout_with_a_launcher_a_cached_dataset_curves_and_tensorboard(site, tmp_path):
+    hub = site.hub
+    write(tmp_path, {"raw/a.txt": "apple", "algo/run.sh": "cat /opt/ml/input/data/fruit/x/a.txt"})
+    shutil.make_archive(str(tmp_path / "fruit/x"), "gztar", tmp_path / "raw")
+    write_events(tmp_path / "algo/events", [0.5, 0.25])
+    hub.xz("dataset", "add", "fruit", tmp_path / "fruit")
+    hub.xz("code", "add", "algo", tmp_path / "algo")
+    options = (
+        *("--framework=mpi", "--nodes=2", "--output=@/opt/ml/output", "--log-dir=/opt/ml/log"),
+        *("--dataset=fruit:unpack@/opt/ml/input/data/fruit", "--code=algo@/workspace/algorithm"),
+    )
+    script = (
+        "other=$(tail -1 /opt/kube/hostfile | cut -d' ' -f1); cd /workspace/algorithm; "
+        "ssh $other 'sh > /opt/ml/output/by-$PET_NODE_RANK' < run.sh; cp -r events $XZ_LOG_DIR; "
+        "touch /opt/ml/input/data/fruit/new 2>&- || echo read-only; sleep 1.5"
+    )
+    site.train("hosted", script, *options, "--wait")
+    assert lines(hub, "hosted") == ["read-only"]
+    hub.xz("task", "output", "hosted", tmp_path / "output")
+    assert (tmp_path / "output/by-1").read_text() == "apple"
+    board = hub.json("task", "tensorboard", "hosted")
+    assert (board["log_dir"], scalars(board["url"], "events")) == ("/opt/ml/log", [0.5, 0.25])
+    usage = hub.json("task", "metrics", "hosted", "--resources")["series"]
+    assert [each["node"] for each in usage if each["metric"] == "memory"] == [0, 1]
+
+    hub.xz("task", "resubmit", "hosted", "--name=again", "--nodes=1", "--wait", "--shell", "true")
+    told = [
+        event["message"] for name in ("hosted", "again") for event in events(hub, name, "cached")
+    ]
+    assert [text.partition(" files")[0] for text in sorted(told)] == [
+        "fruit: downloaded 0 of 1",
+        "fruit: downloaded 1 of 1",
+    ]

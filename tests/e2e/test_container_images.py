@@ -209,6 +209,7 @@ def test_a_failed_push_keeps_the_version_and_shows_no_secret(hub, box, registry)
     assert registry.get("team/refused/manifests/v1").is_success
 
 
+@pytest.mark.slow
 def test_stop_saves_and_the_image_starts_a_machine_that_saves_again(hub, box):
     shell(hub, box, f"pip install -q --no-index /work/share/{make_wheel(share(hub), 'last').name}")
     assert "+ last 1.0" in str(hub.machine(box)["warnings"])
@@ -233,6 +234,7 @@ def test_a_preset_runs_the_official_image_and_a_missing_torch_is_named(hub):
     assert "pip install torch" in failed.stderr
 
 
+@pytest.mark.slow
 def test_an_image_that_only_the_engine_has_can_be_exported(hub, tmp_path):
     hub.xz("image", "add", "local", BASE_IMAGE)
     build(hub, "built-here")

@@ -27,6 +27,7 @@ def go(hub, name):
     (share / name).touch()
 
 
+@pytest.mark.slow
 def test_the_static_torchrun_line_runs_unchanged_as_a_task(hub, tmp_path):
     line = (
         "torchrun --nproc_per_node 8 --nnodes $PET_NNODES --node_rank $PET_NODE_RANK \\\n"

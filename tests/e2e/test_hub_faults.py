@@ -58,7 +58,7 @@ def die_at(hub, step, *command):
 @pytest.mark.parametrize(
     ("start", "stop"),
     [
-        pytest.param(*steps, marks=[pytest.mark.slow] * (index not in (1, 3)))
+        pytest.param(*steps, marks=[pytest.mark.slow] * (index != 3))
         for index, steps in enumerate(zip(STARTING, STOPPING, strict=True))
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import wait_for
+from tests.support import slow, wait_for
 from tests.support.hub import new_hub
 from tests.support.ide import Ide
 from tests.support.wheels import make_wheel
@@ -107,6 +107,7 @@ def test_no_other_local_user_can_reach_it(hub, dev):
         assert folder.stat().st_mode & 0o777 == 0o700, folder
 
 
+@pytest.mark.slow
 def test_the_single_node_torchrun_line_runs_in_a_terminal(hub, dev):
     ide = Ide(hub, dev)
     script = write(hub.folder, {"train.py": ALL_REDUCE}) / "train.py"
@@ -120,7 +121,7 @@ def test_the_single_node_torchrun_line_runs_in_a_terminal(hub, dev):
     assert terminal.screen.count("of 8 sums 36") == 8
 
 
-@pytest.mark.parametrize("where", ["cell", "terminal"])
+@pytest.mark.parametrize("where", ["cell", slow("terminal")])
 def test_silent_work_with_the_browser_closed_is_not_idle(hub, where):
     with machine(hub, f"idle-{where}", "--idle-stop", "8s") as name:
         ide, work = Ide(hub, name), "sleep 20 && touch /work/share/done-" + where
@@ -161,6 +162,7 @@ def test_with_no_private_work_a_file_beside_the_folders_is_not_lost(tmp_path):
         assert [path.read_text() for path in hub.home.glob("machines/*/cache/notes")] == ["kept\n"]
 
 
+@pytest.mark.slow
 def test_the_cache_outlasts_a_stop_by_its_keep_counted_from_the_last_stop(hub):
     def expiry(name):
         return datetime.fromisoformat(hub.machine(name)["cache"]["expires_at"]).timestamp()

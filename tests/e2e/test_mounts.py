@@ -202,6 +202,7 @@ def test_a_lazy_mount_copies_nothing_and_shows_no_key(hub, server):
     assert not list(hub.home.glob("lazy/*"))
 
 
+@pytest.mark.slow
 def test_without_a_namespace_read_only_is_told_and_never_uploaded(tmp_path):
     write(tmp_path / "data", {"a": b"sealed"})
     with new_hub(tmp_path, settings={"sandbox": False}) as hub:

@@ -178,6 +178,7 @@ def test_a_directory_that_is_not_there_fails_the_start_and_is_not_made(hub, tmp_
     assert not disk.exists()
 
 
+@pytest.mark.slow
 def test_a_machine_starts_on_a_full_disk_and_files_can_be_deleted(bucket, tmp_path):
     for key in ("kept", "junk"):
         bucket.write(key, bytes(100_000))
@@ -238,7 +239,10 @@ def test_no_secret_shows_when_a_start_or_a_sync_fails(hub, bucket, proxy, tmp_pa
         said.append(json.dumps(hub.api.call("GET", route)))
     assert not [text for text in said for canary in canaries if canary in text]
 
-    files = [path for path in hub.home.rglob("*") if path.is_file() and not path.is_symlink()]
-    holders = [path for path in files if any(one.encode() in path.read_bytes() for one in canaries)]
+    holders = []
+    for path in hub.home.rglob("*"):
+        with suppress(FileNotFoundError):  # the hub is still trying to upload
+            if path.is_file() and any(one.encode() in path.read_bytes() for one in canaries):
+                holders.append(path.resolve())
     assert {path.name for path in holders if path.parent.name != "storages"} == {"secrets.json"}
     run("machine", "delete", "secret", "--yes", "--force")

@@ -8,6 +8,8 @@ import sys
 from base64 import b64decode
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "resume.ipynb"
 
 
@@ -17,6 +19,7 @@ def curve(cell):
     return re.search(r'<polyline points="([^"]+)"', svg)[1].split()
 
 
+@pytest.mark.slow
 def test_the_killed_run_draws_the_curve_of_the_unbroken_one(hub, tmp_path):
     notebook = Path(shutil.copy(EXAMPLE, tmp_path))
     command = [sys.executable, "-m", "nbconvert", "--to=notebook", "--execute", "--inplace"]

@@ -7,7 +7,7 @@ import re
 import psutil
 import pytest
 
-from tests.support import s3
+from tests.support import s3, slow
 from tests.support.resume import LARGE, Job
 from tests.support.resume_tasks import TaskJob, endure
 
@@ -15,7 +15,7 @@ from tests.support.resume_tasks import TaskJob, endure
 @pytest.mark.parametrize(
     ("width", "faults"),
     [
-        (16, [("SIGKILL", 0), ("SIGKILL", 1), ("SIGKILL", 2), ("node", 2)]),
+        slow(16, [("SIGKILL", 0), ("SIGKILL", 1), ("SIGKILL", 2), ("node", 2)]),
         (LARGE, [("SIGKILL", 0), ("SIGKILL", 1), ("SIGKILL", 2), ("node", 0), ("SIGSTOP", 1)]),
     ],
     ids=["copied", "borrowed"],

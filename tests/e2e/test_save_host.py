@@ -66,6 +66,7 @@ def hand_off(hub, name, code):
     return hub.api.call("POST", "tasks", json=spec)["spec"]["image"]
 
 
+@pytest.mark.slow
 def test_a_hand_off_saves_the_packages_only_when_they_changed(hub):
     shell(hub, "first", "python -c 'import json, yaml'")
     assert hand_off(hub, "unchanged", "pass") == "host"

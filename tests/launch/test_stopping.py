@@ -52,6 +52,7 @@ def test_a_stop_reaches_every_rank_and_waits_for_it(launch, tmp_path, command, r
     assert len(list(tmp_path.glob("saved-*"))) == ranks
 
 
+@pytest.mark.slow
 def test_a_save_may_take_longer_than_torchruns_30_seconds(launch, tmp_path):
     """On the fault path, where torchrun's own setting has no effect. Both kinds run at once."""
     (tmp_path / "own").mkdir()

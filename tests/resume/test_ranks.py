@@ -188,6 +188,7 @@ def test_a_save_may_outlast_torchruns_30_seconds(tmp_path):
     assert len(job.events()) == 1
 
 
+@pytest.mark.slow
 def test_plain_torchrun_and_plain_python(tmp_path, monkeypatch):
     job = Job(tmp_path, nproc=2)
     monkeypatch.setenv("XZ_OUTPUT_DIR", str(tmp_path))

@@ -16,6 +16,11 @@ def wait_for(condition, timeout=120, what=None, every=0.1):
     return value
 
 
+def slow(*values):
+    """A case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def require(found, tier, how_to_get):
     """Skip a tier by name when what it needs is missing. In CI nothing may skip."""
     if not found:

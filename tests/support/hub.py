@@ -111,7 +111,8 @@ class Hub:
         try:
             for kind in ("tasks", "machines"):
                 for item in self.api.call("GET", kind):
-                    self.api.call("POST", f"{kind}/{item['name']}/stop")
+                    if item["state"] not in FINISHED:
+                        self.api.call("POST", f"{kind}/{item['name']}/stop")
             wait_for(lambda: not self._active(), what="all work to stop")
         finally:
             pid = self.file.pid

@@ -24,12 +24,12 @@ from botocore.credentials import Credentials
 from botocore.exceptions import BotoCoreError, ClientError
 
 from jupyter_xz.specs.storages import Keys, Location
-from tests.support import require, wait_for
+from tests.support import require, slow, wait_for
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "s3" / "bin"
 ACCESS_KEY, SECRET_KEY = "xz-test-access", "xz-test-secret-canary"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-on_both_servers = pytest.mark.parametrize("server", ["minio", "seaweedfs"], indirect=True)
+on_both_servers = pytest.mark.parametrize("server", ["minio", slow("seaweedfs")], indirect=True)
 
 
 def program(name):

@@ -1,0 +1,129 @@
+"""The task manager as its history and its logs grow, and at rest.
+
+pages  a page of tasks with 10,000 stored, beside the same with 1,000
+tail   the tail of a log of 1 GiB, beside that of one of 1 MiB
+idle   the share of a core that the hub and each agent use while nothing happens
+"""
+
+import argparse
+import json
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from tests.support.hub import new_hub
+from tests.support.work import agents, await_state, machine
+
+_ROUNDS = 41
+_IDLE_SECONDS = 30
+_PAGES: dict[str, dict[str, object]] = {
+    "the first page": {},
+    "finished": {"which": "finished"},
+    "by state and queue": {"state": "succeeded", "queue": "local"},
+    "by a name that one task has": {"name": "seed"},
+}
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def _compare(title: str, small: Callable[[], object], large: Callable[[], object]) -> None:
+    seconds: tuple[list[float], list[float]] = [], []
+    for _ in range(_ROUNDS):
+        for taken, work in zip(seconds, (small, large), strict=True):
+            began = time.perf_counter()
+            work()
+            taken.append(time.perf_counter() - began)
+    few, many = map(median, seconds)
+    print(
+        f"{title}: {1000 * many:.1f} ms beside {1000 * few:.1f} ms; {many / few:.2f}x the time; "
+        f"target 2x or less: {_verdict(many <= 2 * few)}"
+    )
+
+
+def _seeded(stack: ExitStack, folder: Path) -> Any:
+    hub = stack.enter_context(new_hub(folder))
+    (folder / "code").mkdir()
+    hub.xz("train", "--name=seed", "--submit", "--wait", "--shell", "seq 9", cwd=folder / "code")
+    return hub
+
+
+def pages(stack: ExitStack, folder: Path) -> None:
+    """The history is copies of the record of one real task."""
+    hubs = [_seeded(stack, folder / name) for name in ("few", "many")]
+    for hub, count in zip(hubs, (1_000, 10_000), strict=True):
+        hub.kill()
+        with closing(sqlite3.connect(hub.home / "hub.db")) as db, db:
+            [[_, kind, owner, _, at, *rest]] = db.execute("SELECT * FROM workloads")
+            rows = [[f"{n:x}", kind, owner, f"run-{n}", at - n, *rest] for n in range(1, count)]
+            db.executemany(f"INSERT INTO workloads VALUES ({','.join('?' * len(rows[0]))})", rows)
+    for title, query in _PAGES.items():
+        calls = [partial(h.api.call, "GET", "tasks", params=query | {"limit": 50}) for h in hubs]
+        _compare(f"50 tasks of 10,000 and of 1,000, {title}", *calls)
+
+
+def tail(stack: ExitStack, folder: Path) -> None:
+    calls = []
+    for name, mebibytes in (("short", 1), ("long", 1024)):
+        hub = _seeded(stack, folder / name)
+        [log] = hub.home.glob("tasks/*/nodes/*/logs.jsonl")
+        entry = json.loads(log.read_bytes().splitlines()[-1])
+        line = json.dumps(entry | {"text": "step 1000 loss 0.1234 " * 3}).encode() + b"\n"
+        with log.open("ab") as file:
+            file.writelines(line * (2**20 // len(line)) for _ in range(mebibytes))
+        calls.append(partial(hub.api.call, "GET", "tasks/seed/logs", params={"tail": 100}))
+    _compare("The last 100 lines of 1 GiB and of 1 MiB", *calls)
+
+
+def _rest(processes: dict[str, psutil.Process]) -> None:
+    time.sleep(5)
+    before = {name: sum(each.cpu_times()[:2]) for name, each in processes.items()}
+    time.sleep(_IDLE_SECONDS)
+    for name, each in processes.items():
+        share = (sum(each.cpu_times()[:2]) - before[name]) / _IDLE_SECONDS
+        print(f"Idle, {name}: {share:.2%} of a core; target under 1%: {_verdict(share < 0.01)}")
+
+
+def idle(stack: ExitStack, folder: Path) -> None:
+    hub = _seeded(stack, folder)
+    server = psutil.Process(hub.file.pid)
+    _rest({"a hub with nothing running": server})
+    stack.enter_context(machine(hub, "idle"))
+    hub.xz("train", "--name=idle", "--nodes=2", "--shell", "sleep 600", cwd=folder / "code")
+    first, second = await_state(hub, "task", "idle", "running")["instances"]
+    _rest(
+        {
+            "a hub with a machine and a task of two nodes": server,
+            "the machine's agent": agents(hub)[0],
+            "the task's leading agent": psutil.Process(first["pid"]),
+            "its other agent": psutil.Process(second["pid"]),
+        }
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (pages, tail, idle)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
+    parser.add_argument("--quick", action="store_true", help="as the others take it; no change")
+    chosen = parser.parse_args().parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for name in chosen or parts:
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            parts[name](stack, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
