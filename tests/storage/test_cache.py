@@ -93,7 +93,7 @@ def test_a_refresh_that_fails_leaves_the_cache_as_it_was(mount, bucket, proxy):
 
 def test_a_cached_dataset_outlasts_its_store(mount, bucket, proxy):
     bucket.write("a/data", b"1")
-    bucket.write("a/link", b"data", Metadata={"mode": f"{stat.S_IFLNK | 0o777:o}"})
+    bucket.write("a/link", b"data", Metadata={"xz-mode": f"{stat.S_IFLNK | 0o777:o}"})
     mount().close()
     proxy.rule = lambda request: refusal(403, "AccessDenied")
     cached = mount()

@@ -31,7 +31,7 @@ function toLines(ranks: Map<number, Map<number, number>>): Line[] {
 export function Curves({ name }: { name: string }) {
   const read = useRef({ cursor: '', values: new Map() as Values }).current;
   const curves = usePolled(async () => {
-    for (let more = true; more; ) {
+    for (let more = true; more;) {
       const page = await tasks.metrics(name, read.cursor);
       for (const { rank, step, values } of page.points) {
         for (const [key, value] of Object.entries(values).filter(([, y]) => Number.isFinite(y))) {

@@ -133,7 +133,9 @@ function Header({ task }: { task: Task }) {
         <ActionButton {...actions.tensorboard} />
         <LinkButton label={trans.__('Download output')} href={tasks.outputAddress(task.name)} />
         <ActionButton {...actions.delete} />
-        <span><MoreButton name={task.name} actions={[actions.resubmit, actions.archive]} /></span>
+        <span>
+          <MoreButton name={task.name} actions={[actions.resubmit, actions.archive]} />
+        </span>
       </div>
       <Hint>{reasonOf(task)}</Hint>
       <Steps task={task} />

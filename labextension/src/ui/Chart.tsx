@@ -43,7 +43,15 @@ function options({ lines, format, counts, bytes }: Props, node: HTMLElement): uP
       x: { time: !counts },
       y: counts ? {} : { range: (_, __, most) => [0, most * 1.1 || 1] },
     },
-    axes: [axis, { ...axis, size: 84, ...(bytes && { incrs: POWERS }), values: (_, ticks) => ticks.map(format) }],
+    axes: [
+      axis,
+      {
+        ...axis,
+        size: 84,
+        ...(bytes && { incrs: POWERS }),
+        values: (_, ticks) => ticks.map(format),
+      },
+    ],
     series: [
       { label: counts },
       ...lines.map(({ label }, index): uPlot.Series => ({
