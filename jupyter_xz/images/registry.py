@@ -11,7 +11,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from urllib.request import parse_http_list, parse_keqv_list
 
@@ -34,12 +34,19 @@ _TRIES = 4
 
 def _trust(registry: str) -> ssl.SSLContext:
     """The system's authorities, and any that Docker or Podman was given for this registry."""
-    context = httpx.create_ssl_context()
-    context.load_default_certs()
+    files: list[Path] = []
     for folder in ("/etc/docker", "/etc/containers", Path.home() / ".config/containers"):
         certificates = Path(folder, "certs.d", registry)
-        for file in certificates.glob("*.crt") if os.access(certificates, os.R_OK) else ():
-            context.load_verify_locations(file)
+        files += certificates.glob("*.crt") if os.access(certificates, os.R_OK) else ()
+    return _context(tuple((file, file.stat().st_mtime_ns) for file in files))
+
+
+@lru_cache(8)  # reading the system's authorities takes a fifth of a second
+def _context(files: tuple[tuple[Path, int], ...]) -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    for file, _ in files:
+        context.load_verify_locations(file)
     return context
 
 

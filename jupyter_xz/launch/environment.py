@@ -16,7 +16,8 @@ _STALE = {
     *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"),
     *("XZ_CHANNEL", "XZ_RANK_PID", "XZ_ATTEMPT", "XZ_RUN_ID", "XZ_OUTPUT_DIR", "XZ_LOG_DIR"),
 }
-_SHELL_STATE = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
+# A shell's own state, and what an agent knows only after it has started the template.
+_PER_RUN = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "XZ_UNSHARED")
 
 
 def _common(spec: RunSpec) -> dict[str, str]:
@@ -45,7 +46,7 @@ def _entries(env: dict[str, str], name: str) -> list[str]:
 
 def for_template(spec: RunSpec) -> dict[str, str]:
     """Everything that torch may read as it is imported, and nothing particular to one run."""
-    return {name: value for name, value in _common(spec).items() if name not in _SHELL_STATE}
+    return {name: value for name, value in _common(spec).items() if name not in _PER_RUN}
 
 
 def for_run(spec: RunSpec, channel: str) -> dict[str, str]:

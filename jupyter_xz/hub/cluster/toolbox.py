@@ -19,7 +19,7 @@ _UNUSED = re.compile(
 _FOR_AN_IDE = re.compile(r"python/share|fallback/3\.\d+")
 _AGENT = "boto3 filelock httpx isal nvidia-ml-py obstore pathspec psutil pydantic"
 _CLIENT = "click cloudpickle exceptiongroup filelock httpx nvidia-ml-py pathspec psutil pyyaml rich"
-_OPTIONAL = {"pygments", "markdown-it-py"}  # rich needs them for what we never print
+_OPTIONAL = {"pygments", "markdown-it-py", "tzdata"}  # for what we never print or parse
 
 
 def items(folder: Path, kind: Kind) -> Iterator[Item]:
@@ -28,6 +28,10 @@ def items(folder: Path, kind: Kind) -> Iterator[Item]:
         for packages in folder.glob("python/lib/python3.*/site-packages"):
             unneeded |= _beyond(packages.resolve(), _AGENT)
         unneeded |= _beyond(folder / "fallback/any", _CLIENT)
+        unneeded |= {folder / "site/jupyter_xz" / name for name in ("hub", "server", "runtimes")}
+        unneeded.add(folder / "fallback/any/share")
+    if (folder / "python/conda-meta").exists():  # conda's python has this library built in
+        unneeded.update(folder.glob("python/lib/libpython3*"))
 
     def wanted(path: Path) -> bool:
         name = str(path.relative_to(folder))
