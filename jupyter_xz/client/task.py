@@ -60,13 +60,13 @@ class Task:
             download(chunks, Path(destination), overwrite)
         return Path(destination)
 
-    def _read_logs(self, cursor: str | None, **only: int | None) -> dict[str, Any]:
+    def _read_logs(self, cursor: str | None, **only: int | str | None) -> dict[str, Any]:
         return dict(self._api.call("GET", f"{self._path}/logs", params={"cursor": cursor, **only}))
 
     def _read_metrics(self, cursor: str | None) -> dict[str, Any]:
         return dict(self._api.call("GET", f"{self._path}/metrics", params={"cursor": cursor}))
 
-    def _lines(self, *, follow: bool, **only: int | None) -> Iterator[dict[str, Any]]:
+    def _lines(self, *, follow: bool, **only: int | str | None) -> Iterator[dict[str, Any]]:
         cursor = ""
         while True:
             last = not follow or self.state in FINISHED  # asked first, so that no line is missed

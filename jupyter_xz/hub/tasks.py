@@ -25,9 +25,8 @@ from jupyter_xz.snapshots.placement import place
 from jupyter_xz.snapshots.select import snapshot_files
 from jupyter_xz.specs.assets import parse_reference
 from jupyter_xz.specs.errors import BadInput, Conflict
-from jupyter_xz.specs.runs import Event, LogLine, Metrics
+from jupyter_xz.specs.runs import Event, Metrics
 from jupyter_xz.specs.tasks import (
-    LogPage,
     MetricsPage,
     Task,
     TaskRequest,
@@ -155,17 +154,6 @@ class Tasks(Workloads[TaskSpec]):
         if page > 1 and not limit:
             raise BadInput("Give a limit, which is the size of a page.", field="limit")
         return views(self.hub, self.records.page(given, limit, (page - 1) * (limit or 0)))
-
-    def logs(self, name: str, cursor: str, tail: int | None, **only: int | None) -> LogPage:
-        def wanted(line: dict[str, Any]) -> bool:
-            return all(value is None or line[key] == value for key, value in only.items())
-
-        journal = Journal(self.records.get(name).folder, "logs")
-        if tail is not None and not cursor:
-            (lines, cursor), more = journal.tail(tail, wanted), False
-        else:
-            lines, cursor, more = journal.page(cursor, wanted)
-        return LogPage(lines=[LogLine(**line) for line in lines], cursor=cursor, more=more)
 
     def metrics(self, name: str, cursor: str) -> MetricsPage:
         points, cursor, more = Journal(self.records.get(name).folder, "metrics").page(cursor, bool)

@@ -191,6 +191,7 @@ class LogPage:
     lines: list[LogLine]
     cursor: str  # pass it back for what follows
     more: bool  # whether more is there already
+    start: str = ""  # pass it as `before` for what precedes. Empty where nothing does.
 
 
 @dataclass(kw_only=True)

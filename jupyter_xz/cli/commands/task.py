@@ -96,11 +96,12 @@ def show(name: str, spec_only: bool, as_json: bool) -> None:
 @click.option("--node", type=int, help="Only this node's.")
 @click.option("--rank", type=int, help="Only this rank's.")
 @click.option("--attempt", type=int, help="Only this attempt's.")
+@click.option("--search", metavar="TEXT", help="Only lines with this, in any letter case.")
 @click.option(
     "--tail", type=click.IntRange(0, MAX_TAIL), help="Begin this many lines from the end."
 )
 @json_option
-def logs(name: str, follow: bool, as_json: bool, **only: int | None) -> None:
+def logs(name: str, follow: bool, as_json: bool, **only: int | str | None) -> None:
     """Print the output of every node and attempt."""
     lines = Task(name)._lines(follow=follow, **only)
     if as_json:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from jupyter_xz.hub.core import Hub
+from jupyter_xz.hub.logs import Log
 from jupyter_xz.hub.usage import usage
 from jupyter_xz.server.routing import Caller, Download, Router, Upload
 from jupyter_xz.snapshots.archive import pack
@@ -140,9 +141,31 @@ def task_logs(
     node: int | None = None,
     rank: int | None = None,
     attempt: int | None = None,
+    search: str = "",
+    before: str = "",
+    limit: Count | None = None,
+    quick: bool = False,
 ) -> LogPage:
-    """Read the lines after `cursor`. With no cursor, read from the start or the last `tail`."""
-    return hub.tasks.logs(name, cursor, tail, node=node, rank=rank, attempt=attempt)
+    """Read up to `limit` lines after `cursor`, or the `tail` of those `before` one or the end.
+
+    A `quick` tail may have fewer lines than there are. Go on from its `start`.
+    """
+    log = Log(hub.tasks.records.get(name).folder, search, node=node, rank=rank, attempt=attempt)
+    return log.page(cursor, before, tail, limit or 0, quick)
+
+
+@router.get("/tasks/{name}/logs/text")
+def download_logs(
+    hub: Hub,
+    name: str,
+    node: int | None = None,
+    rank: int | None = None,
+    attempt: int | None = None,
+    search: str = "",
+) -> Download:
+    """Download the lines as text. `search` is any part of a line, in any letter case."""
+    log = Log(hub.tasks.records.get(name).folder, search, node=node, rank=rank, attempt=attempt)
+    return Download(log.text(), "text/plain; charset=utf-8", f"{name}.log")
 
 
 @router.get("/tasks/{name}/metrics")
