@@ -127,6 +127,9 @@ class Mounts:
         chosen = [syncer for syncer in self.syncers if syncer.plan.mount.path in paths]
         if request.deletions and not any(syncer.status().held for syncer in chosen):
             raise Conflict(f"No deletions are waiting, so there is nothing to {request.deletions}.")
+        copy, mine = request.conflict, request.keep == "mine"
+        if copy is not None and not any(syncer.resolve(copy, mine=mine) for syncer in chosen):
+            raise NotFound(f"{copy!r:.300} is not among the conflict copies.", field="conflict")
 
         def sync() -> None:
             each(lambda syncer: syncer.sync(request.deletions), chosen, 4)

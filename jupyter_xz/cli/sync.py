@@ -30,6 +30,8 @@ def describe(sync: Row, machine: str) -> list[str]:
 @click.option("--mount", metavar="NAME", help="Only this mount, by its name or path.")
 @click.option("--confirm-deletions", is_flag=True, help="Send a held mass deletion to the source.")
 @click.option("--undo-deletions", is_flag=True, help="Bring back the files of a held deletion.")
+@click.option("--keep-mine", metavar="COPY", help="Put a conflict copy in its original's place.")
+@click.option("--keep-theirs", metavar="COPY", help="Delete a conflict copy.")
 @no_wait_option
 @json_option
 def command(
@@ -37,14 +39,20 @@ def command(
     mount: str | None,
     confirm_deletions: bool,
     undo_deletions: bool,
+    keep_mine: str | None,
+    keep_theirs: str | None,
     no_wait: bool,
     as_json: bool,
 ) -> None:
     """Sync a machine's mounts with their sources now, both ways."""
     if confirm_deletions and undo_deletions:
         raise BadInput("Choose one of --confirm-deletions and --undo-deletions.")
+    if keep_mine and keep_theirs:
+        raise BadInput("Choose one of --keep-mine and --keep-theirs.")
     deletions = "confirm" if confirm_deletions else "undo" if undo_deletions else None
     request = {"deletions": deletions, "mount": mount, "wait": not no_wait}
+    if copy := keep_mine or keep_theirs:
+        request |= {"conflict": copy, "keep": "mine" if keep_mine else "theirs"}
     sync = connect().call("POST", f"machines/{segment(name)}/sync", json=request)
     lines = describe(sync, name)
     lines += [f"In no mount, so never uploaded and removed at stop: {p}" for p in sync["unsynced"]]

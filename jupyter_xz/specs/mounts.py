@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from jupyter_xz.specs.base import Spec
+from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.storages import Location
 
 MOUNT_ROOT = "/work/mount"
@@ -72,3 +73,9 @@ class SyncRequest(Spec):
     deletions: Literal["confirm", "undo"] | None = None  # what becomes of held deletions
     mount: str | None = None  # a mount's path or name; all of them if missing
     wait: bool = True
+    conflict: str | None = None  # the path of a conflict copy, as the status lists it
+    keep: Literal["mine", "theirs"] | None = None  # that copy, or the file that it lies beside
+
+    def __post_init__(self) -> None:
+        if (self.conflict is None) != (self.keep is None):
+            raise BadInput("To resolve a conflict, name its copy and what to keep.", field="keep")

@@ -415,6 +415,10 @@ class Mirror:
         if problem := self._record.save():
             self._problems["record"] = problem
 
+    def resolve(self, copy: str, *, mine: bool) -> bool:
+        with self._lock:
+            return self._transfers.resolve(copy, mine=mine)
+
     def require_filled(self, *, whole: bool = False) -> None:
         """With `whole`, a file that the store refused is an error too."""
         if not self.filled or (whole and "refused" in self._problems):

@@ -131,6 +131,14 @@ class Syncer:
                     self._mirror.settle_deletions(deletions == "confirm")
                 self._mirror.sync()
 
+    def resolve(self, copy: str, *, mine: bool) -> bool:
+        """Whether `copy`, as the node sees it, was a conflict copy of this mount."""
+        where = f"{self.plan.mount.path}/"
+        with self._in_use:
+            if self._mirror and not self._closed and copy.startswith(where):
+                return self._mirror.resolve(copy.removeprefix(where), mine=mine)
+        return False
+
     def flush(self) -> None:
         with self._in_use:
             if self._mirror and not self._closed and not self.plan.mount.read_only:

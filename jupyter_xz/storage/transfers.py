@@ -4,11 +4,12 @@ import errno
 import filecmp
 import hashlib
 import os
+import re
 import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
-from jupyter_xz.specs.errors import BadInput, NotFound, XzError
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, XzError
 from jupyter_xz.storage import reading
 from jupyter_xz.storage.base import LINK_MODE, PART, Busy, Changed, Content, Head, Listed, Store
 from jupyter_xz.storage.bucket import BucketStore
@@ -17,6 +18,7 @@ from jupyter_xz.storage.record import Base, Record
 from jupyter_xz.storage.torn import Torn
 from jupyter_xz.storage.tree import FOLDER, Stamp, Tree, ancestors, same_file, stamp_of
 
+_CUT = "-cut"  # ends the mark of a conflict copy that is only a fragment
 CONFLICT = "conflict:"  # starts the names of the record's notes on conflict copies
 UPLOAD = "upload:"  # and on multipart uploads that may be open
 _LONGEST_NAME = 255
@@ -87,7 +89,7 @@ class Transfers:
                 raise Busy("It is open for writing.")
         self._record.set(path, None)  # first, or a kill would leave what looks like a deletion
         self._record.save()
-        self._tree.rename(path, self._conflict_name(path))
+        self._tree.rename(path, self._conflict_name(path, _CUT))
         self.torn.forget(path)
 
     def abort(self, path: str) -> None:
@@ -222,13 +224,13 @@ class Transfers:
                         self._tree.rename(place, self._conflict_name(place))
                 self.again.add(place)
 
-    def _conflict_name(self, path: str) -> str:
+    def _conflict_name(self, path: str, why: str = "") -> str:
         """Choose and note the name under which this side's `path` is kept."""
         folder, slash, name = path.rpartition("/")
         stem, suffix = os.path.splitext(name)
         if len(suffix.encode()) > 32:
             stem, suffix = name, ""
-        mark = f".conflict-{self._machine}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}"
+        mark = f".conflict-{self._machine}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}{why}"
         number = 1
         while True:
             tail = mark + (f"-{number}" if number > 1 else "") + suffix
@@ -240,6 +242,22 @@ class Transfers:
                 self.again.add(copy)
                 return name
             number += 1
+
+    def resolve(self, copy: str, *, mine: bool) -> bool:
+        """Put a conflict copy in its original's place, or delete it. False if it is none."""
+        if (original := self._record.get(CONFLICT + copy)) is None:
+            return False
+        if mine and re.search(rf"\d{{6}}Z{_CUT}(-\d+)?(\.[^.]*)?$", copy):
+            raise Conflict(f"{copy} was cut off as it was written. To keep it, rename it yourself.")
+        try:
+            with self._tree.parent(copy) as (folder, name):
+                if mine:
+                    self._tree.rename(copy, original.rpartition("/")[2])
+                else:
+                    os.unlink(name, dir_fd=folder)
+        except OSError as error:
+            raise Conflict(f"{copy}: {error.strerror}. Resolve this one by hand.") from None
+        return True
 
     def drop(self, path: str) -> None:
         """Follow a deletion at the source. An edit made here meanwhile wins, and is uploaded."""
