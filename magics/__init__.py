@@ -6,6 +6,7 @@ from typing import Any
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from jupyter_xz import cli
+from jupyter_xz.magics.completion import matcher
 from jupyter_xz.magics.training import train
 from jupyter_xz.magics.words import split
 from jupyter_xz.specs.errors import XzError
@@ -40,3 +41,5 @@ def load_ipython_extension(shell: Any) -> None:
 
     for magic, kind in ((xz_train, "line_cell"), (xz, "line")):
         shell.register_magic_function(no_var_expand(needs_local_scope(magic)), kind)
+    if matcher not in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.append(matcher)

@@ -27,14 +27,14 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(version)s")
-def _root() -> None:
+def root() -> None:
     """Dev machines and fault-tolerant training."""
 
 
 def run(argv: Sequence[str]) -> int:
     """Run one command and give its exit status."""
     try:
-        status = _root.main(list(argv), prog_name="jupyter xz", standalone_mode=False)
+        status = root.main(list(argv), prog_name="jupyter xz", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         return error.exit_code
