@@ -9,7 +9,7 @@ run: install ## Open JupyterLab on the quickstart
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml setup.py package-lock.json $(shell find labextension/src etc -type f)
+.venv/installed: pyproject.toml setup.py package-lock.json $(shell find labextension/src labextension/style vscode/src vscode/package.json etc -type f)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.13.0 numpy
 	$(BIN)/python -m pip install --quiet --editable .

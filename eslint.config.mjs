@@ -4,8 +4,22 @@ import hooks from 'eslint-plugin-react-hooks';
 import typescript from 'typescript-eslint';
 
 export default typescript.config(
-  { ignores: ['.*/', 'build/', 'dist/', 'jupyter_xz/labextension/', 'labextension/lib/'] },
+  {
+    ignores: [
+      '.*/',
+      'build/',
+      'dist/',
+      'jupyter_xz/labextension/',
+      'labextension/lib/',
+      'vscode/dist/',
+    ],
+  },
   js.configs.recommended,
+  {
+    files: ['vscode/src/**/*.ts'],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+  },
   {
     files: ['labextension/src/**/*.{ts,tsx}'],
     extends: [typescript.configs.recommendedTypeChecked, accessibility.flatConfigs.recommended],

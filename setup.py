@@ -1,4 +1,4 @@
-"""Build the JupyterLab extension, and install it with the files that switch everything on.
+"""Build the two extensions, and install them with the files that switch everything on.
 
 The package's metadata is in pyproject.toml.
 """
@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import zipfile
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from setuptools.command.build import build
 from setuptools.command.sdist import sdist
 
 BUNDLE = Path("jupyter_xz/labextension")
+VSIX = Path("jupyter_xz/jupyter-xz.vsix")
+VSIX_FILES = ("package.json", "icon.svg", "dist/extension.js")
 # A source distribution brings its bundle along, so installing it needs no Node.js.
 PREBUILT = Path("PKG-INFO").exists() and (BUNDLE / "package.json").exists()
 
@@ -46,7 +49,7 @@ def data_files(source: Path, target: str) -> list[tuple[str, list[str]]]:
 
 
 class BuildFrontend(Command):
-    description = "build the JupyterLab extension"
+    description = "build the JupyterLab and VS Code extensions"
 
     def initialize_options(self) -> None:
         pass
@@ -61,6 +64,9 @@ class BuildFrontend(Command):
             if not installed.exists() or installed.stat().st_mtime < wanted:
                 npm("ci", "--ignore-scripts", "--include=dev")
             npm("run", "build")
+            with zipfile.ZipFile(VSIX, "w", zipfile.ZIP_DEFLATED) as package:
+                for path in [*map(Path("vscode").joinpath, VSIX_FILES), Path("LICENSE")]:
+                    package.writestr(zipfile.ZipInfo(f"extension/{path.name}"), path.read_bytes())
         # The bundle's file names hold hashes, so they are known only now.
         self.distribution.data_files = [
             *data_files(Path("etc"), "etc"),

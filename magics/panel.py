@@ -17,6 +17,31 @@ _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _CLICK = {"method": "custom", "content": {"event": "click"}}
 
 
+def _static(status: Status, board: Board) -> dict[str, Any]:
+    return {"text/html": render.as_html(status, board), "text/plain": render.as_text(status, board)}
+
+
+class PlainPanel:
+    """For a notebook with no widgets. Its HTML is replaced, and an interrupt stops the run."""
+
+    def __init__(self) -> None:
+        self._board = Board()
+        self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        self._due = 0.0
+
+    def record(self, record: Record) -> None:
+        self._board.add(record)
+
+    def update(self, status: Status) -> None:
+        if time.monotonic() > self._due:
+            self.finish(status)
+
+    def finish(self, status: Status) -> None:
+        show = self._handle.update if self._due else self._handle.display
+        show(_static(status, self._board), raw=True)
+        self._due = time.monotonic() + 2 * _REDRAW_INTERVAL
+
+
 class Panel:
     """A `View` for a kernel. It appears with the first update, so a brief run never builds it."""
 
@@ -57,17 +82,11 @@ class Panel:
 
     def finish(self, status: Status) -> None:
         show = self._handle.update if self._widgets else self._handle.display
-        show(self._static(status), raw=True)
+        show(_static(status, self._board), raw=True)
         for widget in self._widgets:
             for part in (widget, widget.layout, getattr(widget, "style", None)):
                 if part is not None:
                     part.close()
-
-    def _static(self, status: Status) -> dict[str, Any]:
-        return {
-            "text/html": render.as_html(status, self._board),
-            "text/plain": render.as_text(status, self._board),
-        }
 
     def _make(self, kind: Any, *children: Any, **traits: Any) -> Any:
         self._widgets.append(widget := kind(*children, **traits))
@@ -91,7 +110,7 @@ class Panel:
         box.add_class("jupyter-xz-run")
         self._listen()
         view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
-        self._handle.display({**self._static(status), _WIDGET_VIEW: view}, raw=True)
+        self._handle.display({**_static(status, self._board), _WIDGET_VIEW: view}, raw=True)
 
     def _listen(self) -> None:
         """Hear a click although the kernel is busy with the cell.

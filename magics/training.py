@@ -1,6 +1,7 @@
 """What `%xz_train` and `%%xz_train` do with their arguments."""
 
 import json
+import os
 import sys
 import tempfile
 import threading
@@ -17,7 +18,7 @@ from jupyter_xz.launch.terminal import Terminal
 from jupyter_xz.magics.cells import SCRIPT, Cell
 from jupyter_xz.magics.following import Follower
 from jupyter_xz.specs.errors import BadInput
-from jupyter_xz.specs.runs import Program
+from jupyter_xz.specs.runs import NO_WIDGETS, Program
 
 if TYPE_CHECKING:
     from jupyter_xz.client import Task
@@ -76,9 +77,9 @@ def train(shell: Any, words: list[str], body: str | None) -> "Task | None":
 def _view(shell: Any, stop: Callable[[], None], *, name_ranks: bool) -> View:
     if not hasattr(shell, "kernel"):
         return Terminal(sys.stdout, name_ranks=name_ranks)
-    from jupyter_xz.magics.panel import Panel  # ipywidgets loads while the template does
+    from jupyter_xz.magics.panel import Panel, PlainPanel  # they load while the template does
 
-    return Panel(stop)
+    return PlainPanel() if os.environ.get(NO_WIDGETS) else Panel(stop)
 
 
 def _run_in_place(shell: Any, request: training.TrainRequest, cell: Cell | None) -> None:

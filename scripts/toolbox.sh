@@ -6,6 +6,6 @@ tools=$PWD/.tools/containers
 [ -d "$tools/base" ] || exit 0
 
 # The tests bring its copy of jupyter-xz up to date themselves, which needs no network.
-if ! PATH=$PWD/.venv/bin:$PATH XZ_TOOLBOX=$tools/toolbox jupyter-xz toolbox build >/dev/null; then
+if ! PATH=$PWD/.venv/bin:$PATH XZ_TOOLBOX=$tools/toolbox jupyter-xz toolbox build --vscode >/dev/null; then
     echo "containers: the toolbox was not built, so no container test can run."
 fi

@@ -16,7 +16,9 @@ from jupyter_xz.agent.activity import Activity
 from jupyter_xz.agent.api import Takeover, sending
 from jupyter_xz.agent.commands import execute
 from jupyter_xz.agent.environment import Environment
-from jupyter_xz.agent.ide import Ide
+from jupyter_xz.agent.ides.base import Ide
+from jupyter_xz.agent.ides.code import Code
+from jupyter_xz.agent.ides.lab import Lab
 from jupyter_xz.agent.node import Node
 from jupyter_xz.snapshots.archive import pack
 from jupyter_xz.snapshots.placement import place
@@ -45,8 +47,10 @@ class MachineNode(Node):
         self.routes["exec"] = lambda body: self._exec(body, environment)
         self.routes["code"] = self._code
         threading.Thread(target=self._measure_cache, daemon=True).start()
+        kind = Code if self._spec.ide == "vscode" else Lab
         while not self.stopping.is_set():  # an IDE that ran and was killed is started again
-            ide = Ide(self.plan, environment, self.mask)
+            self.progress(f"Starting {kind.title}")
+            ide = kind(self.plan, environment, self.mask)
             try:
                 self._await(ide)
                 self._watch(ide)
@@ -58,11 +62,10 @@ class MachineNode(Node):
         self.state.cache_bytes = disk_usage(self._cache, seconds=2) or self.state.cache_bytes
 
     def _await(self, ide: Ide) -> None:
-        self.progress("Starting JupyterLab")
         deadline = time.monotonic() + IDE_START_SECONDS
-        while ide.get("api") is None:
+        while ide.get(ide.health) is None:
             if ide.process.poll() is not None or time.monotonic() > deadline:
-                raise XzError(f"JupyterLab did not start: {ide.last_words()}")
+                raise XzError(f"{ide.title} did not start: {ide.last_words()}")
             if self.stopping.wait(0.1):
                 return
         self.progress("")

@@ -3,6 +3,7 @@
 python/    a relocatable Python with jupyter-xz's dependencies, for the agent and the IDE
 site/      jupyter_xz itself, for that Python and the image's
 fallback/  ipykernel and the client's dependencies, for an image's Python that lacks them
+code-server/  VS Code, once it has been asked for
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from filelock import FileLock
 
 import jupyter_xz
 from jupyter_xz.specs.errors import BadInput, XzError
-from jupyter_xz.specs.images import TOOLBOX_FILE, TOOLBOX_FORMAT
+from jupyter_xz.specs.images import CODE_SERVER, TOOLBOX_FILE, TOOLBOX_FORMAT
 
 _PYTHON = "3.12"
 _FOR_KERNELS = re.compile(
@@ -36,7 +37,9 @@ _FOR_THE_HUB = ("kubernetes", "tensorboard")
 _BUNDLE = "share/jupyter/labextensions/jupyter-xz"
 
 
-def build(folder: Path, python: Path | None, note: Callable[[str], None]) -> None:
+def build(
+    folder: Path, python: Path | None, note: Callable[[str], None], *, vscode: bool = False
+) -> None:
     """Bring the toolbox at `folder` up to date. Only a change of dependencies takes long."""
     if sys.platform != "linux":
         raise XzError("The toolbox runs in Linux containers, so it can only be built on Linux.")
@@ -53,11 +56,24 @@ def build(folder: Path, python: Path | None, note: Callable[[str], None]) -> Non
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-") as work:
                 _install(Path(work, "new"), python, needs, note)
                 Path(work, "new", TOOLBOX_FILE).write_text(json.dumps(built))
+                if (folder / CODE_SERVER).exists():
+                    (folder / CODE_SERVER).rename(Path(work, "new", CODE_SERVER))
                 if folder.exists():
                     folder.rename(Path(work, "old"))
                 Path(work, "new").rename(folder)
+        if vscode and not (folder / CODE_SERVER).exists():
+            note("Installing code-server")
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-") as work:
+                if not _conda(Path(work, CODE_SERVER), "code-server"):
+                    raise XzError(
+                        "code-server comes from conda-forge. Install micromamba or conda."
+                    )
+                Path(work, CODE_SERVER).rename(folder / CODE_SERVER)
+        # The tag under which pods find the toolbox follows from the record.
+        packages = sorted(path.stem for path in folder.glob(f"{CODE_SERVER}/conda-meta/code-s*"))
         files = _own_files()
         digest = hashlib.sha256(repr([(name, path.read_bytes()) for name, path in files]).encode())
+        digest.update(repr(packages).encode())
         if built.get("source") != digest.hexdigest():
             note("Copying jupyter-xz")
             _copy_own(folder, files)
@@ -78,19 +94,7 @@ def _install(
                 f"{python} is a virtual environment, not a whole Python.", field="python"
             )
         shutil.copytree(python, root / "python", symlinks=True)
-    elif conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
-        channel = ("--override-channels", "--channel", "conda-forge")
-        _run(
-            conda,
-            "create",
-            "--yes",
-            "--prefix",
-            root / "python",
-            *channel,
-            f"python={_PYTHON}",
-            "pip",
-        )
-    else:
+    elif not _conda(root / "python", f"python={_PYTHON}", "pip"):
         raise XzError(
             "The toolbox needs a relocatable Python. Install micromamba, mamba or conda, or give "
             "--python the folder of a standalone one, such as `uv python install` makes."
@@ -114,6 +118,14 @@ def _install(
     _run(sys.executable, "-m", "compileall", "-qq", "-j0", root / "fallback", check=False)
 
 
+def _conda(prefix: Path, *packages: str) -> bool:
+    """Make an environment from conda-forge. False if there is no program to do it."""
+    if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        channel = ("--override-channels", "--channel", "conda-forge")
+        _run(conda, "create", "--yes", "--prefix", prefix, *channel, *packages)
+    return bool(conda)
+
+
 def _own_files() -> list[tuple[str, Path]]:
     """This very installation of jupyter-xz, by its place in the toolbox."""
     installed = distribution("jupyter-xz")
@@ -125,7 +137,7 @@ def _own_files() -> list[tuple[str, Path]]:
         name = "/".join(part for part in entry.parts if part != "..")
         if name.startswith("etc/") and path.suffix != ".pyc":
             files[f"python/{name}"] = path
-        elif name.endswith(".dist-info/METADATA"):
+        elif name.endswith((".dist-info/METADATA", ".dist-info/entry_points.txt")):
             files[f"site/{name}"] = path
         elif name == f"{_BUNDLE}/package.json" and not (package / "labextension").is_dir():
             trees[f"python/{_BUNDLE}"] = path.parent

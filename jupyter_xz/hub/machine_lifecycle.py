@@ -4,8 +4,9 @@ import time
 
 from jupyter_xz.hub.lifecycle import Lifecycle
 from jupyter_xz.hub.records import Node, Record
-from jupyter_xz.specs.address import IDE
+from jupyter_xz.specs.address import IDE, VSCODE
 from jupyter_xz.specs.errors import Outage, XzError
+from jupyter_xz.specs.images import toolbox_folder
 from jupyter_xz.specs.machines import MachineSpec
 from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.units import parse_duration
@@ -14,7 +15,7 @@ MachineRecord = Record[MachineSpec]
 
 
 def ide_path(record: MachineRecord) -> str:
-    return f"{IDE}{record.id}/"
+    return f"{VSCODE if record.spec.ide == 'vscode' else IDE}{record.id}/"
 
 
 def cache_expiry(record: MachineRecord) -> float | None:
@@ -46,6 +47,7 @@ class MachineLifecycle(Lifecycle[MachineSpec]):
 
         def complete(plan: NodePlan, _: Node) -> None:
             plan.machine, plan.ide_path = record.spec, ide_path(record)
+            plan.toolbox = str(toolbox_folder(self.hub.home))
 
         node = status.nodes[0]
         nodes.start(self.records, record, complete)

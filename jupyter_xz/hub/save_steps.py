@@ -82,6 +82,7 @@ class Saving:
         return _CONTENTS.validate_python(found)
 
     def run(self, spec: SaveSpec, save: Save, job: Job) -> None:
+        self._origin = spec.source or self._origin
         described = AssetSpec(
             name=spec.name, description=spec.description or None, storage=self._storage
         )

@@ -35,6 +35,7 @@ _AT_HOME = {
         ".bash_history .zsh_history .python_history .viminfo "
         ".ipython/profile_default/history.sqlite .ipython/profile_default/history.sqlite-journal"
     ),
+    "VS Code's logs": ".local/share/code-server/coder-logs .local/share/code-server/heartbeat",
     "a package cache": (
         ".cache .npm .conda/pkgs .mamba/pkgs micromamba/pkgs miniconda3/pkgs miniforge3/pkgs .nv"
     ),

@@ -21,7 +21,7 @@ from jupyter_xz.hub.core import Hub
 from jupyter_xz.server.routes import all_routes
 from jupyter_xz.server.routing import Caller, Download, Route, Upload, bad_input
 from jupyter_xz.server.streams import ROOT_HEADER, request_head, splice
-from jupyter_xz.specs.address import API, IDE, TENSORBOARD
+from jupyter_xz.specs.address import API, IDE, TENSORBOARD, VSCODE
 from jupyter_xz.specs.errors import NotFound, TooLarge, Unavailable, XzError
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def application(context: Context) -> web.Application:
     given = {"context": context}
     return web.Application(
         [
-            (f"/({IDE}|{TENSORBOARD})([0-9a-f]+)/.*", PageHandler, given),
+            (f"/({IDE}|{VSCODE}|{TENSORBOARD})([0-9a-f]+)/.*", PageHandler, given),
             ("/.*", ApiHandler, given),
         ],
         log_function=lambda _: None,
@@ -189,7 +189,7 @@ class PageHandler(Handler):
     async def prepare(self) -> None:
         self.authenticate()
         kind, key = self.path_args
-        find = self.hub.machines.ide_socket if kind == IDE else self.hub.tensorboards.socket
+        find = self.hub.tensorboards.socket if kind == TENSORBOARD else self.hub.machines.ide_socket
         path = await self.in_thread(lambda: find(key))
         try:
             ide = await IOStream(socket.socket(socket.AF_UNIX)).connect(path)
@@ -197,7 +197,10 @@ class PageHandler(Handler):
             raise Unavailable("What serves this page is restarting. Try again shortly.") from error
         headers = self.request.headers.copy()
         del headers["Authorization"]
-        ide.write(request_head(str(self.request.method), str(self.request.uri), headers))
+        uri = str(self.request.uri)
+        if kind == VSCODE:  # it is served from the root, and all its links are relative
+            uri = uri.removeprefix(f"/{kind}{key}")
+        ide.write(request_head(str(self.request.method), uri, headers))
         splice(self.detach(), ide)
 
     def data_received(self, chunk: bytes) -> None:

@@ -46,7 +46,9 @@ class XzApp(ExtensionApp):
     ).tag(config=True)
 
     def initialize_handlers(self) -> None:
-        self.handlers.append((r"/xz/(?:api|ide|tensorboard)/.*", Relay, {"reach": self.reach}))
+        self.handlers.append(
+            (r"/xz/(?:api|ide|vscode|tensorboard)/.*", Relay, {"reach": self.reach})
+        )
 
     def initialize_settings(self) -> None:
         self._host: Any = None

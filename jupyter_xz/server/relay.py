@@ -16,11 +16,11 @@ from tornado.iostream import IOStream, StreamClosedError
 from tornado.tcpclient import TCPClient
 
 from jupyter_xz.server.streams import MAX_UPLOAD, ROOT_HEADER, request_head, splice
-from jupyter_xz.specs.address import IDE, TENSORBOARD, Address
+from jupyter_xz.specs.address import IDE, TENSORBOARD, VSCODE, Address
 from jupyter_xz.specs.errors import Unavailable, XzError
 
 # The visitor's credentials stop here, and so does what describes only this hop.
-_NOT_SENT = ("Authorization", "Cookie", "Origin", "X-XSRFToken", "Expect", "Accept-Encoding")
+_NOT_SENT = ("Authorization", "Cookie", "Origin", "X-XSRFToken", "Expect")
 _NOT_RETURNED = ("Set-Cookie", "Connection", "Transfer-Encoding")
 _CREDENTIALS = ("token", "_xsrf")
 
@@ -48,7 +48,7 @@ class Relay(JupyterHandler):
         pairs = self.request.query.split("&")
         query = "&".join(pair for pair in pairs if pair.partition("=")[0] not in _CREDENTIALS)
         query = query and f"?{query}"
-        shown = self._ide or self._path.startswith(TENSORBOARD)
+        shown = self._ide or self._path.startswith((VSCODE, TENSORBOARD))
         page = shown and "text/html" in self.request.headers.get("Accept", "")
         if page and not self.current_user:
             return self.redirect(f"{self.get_login_url()}?next={quote(self.request.path + query)}")
@@ -60,8 +60,8 @@ class Relay(JupyterHandler):
         return await self._open(query)
 
     def check_xsrf_cookie(self) -> None:
-        """TensorBoard posts its queries, and changes nothing. Their origin is still checked."""
-        if not self.request.path.startswith(self.base_url + TENSORBOARD):
+        """TensorBoard and VS Code post without Jupyter's token. Their origin is still checked."""
+        if not self.request.path.removeprefix(self.base_url).startswith((VSCODE, TENSORBOARD)):
             super().check_xsrf_cookie()
 
     async def _admit(self) -> None:
@@ -74,6 +74,13 @@ class Relay(JupyterHandler):
             raise web.HTTPError(403, "This request is not allowed.")
         if self._ide and self._path.startswith(f"{self._ide}files/"):
             self.check_xsrf_cookie()  # as Jupyter does, so that other sites cannot embed files
+        if self._path.startswith(VSCODE) and self._is_embedded_elsewhere():
+            raise web.HTTPError(403, "Another site cannot load a machine's files.")
+
+    def _is_embedded_elsewhere(self) -> bool:
+        headers = self.request.headers
+        foreign = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+        return foreign and headers.get("Sec-Fetch-Dest") != "document"
 
     async def _open(self, query: str) -> None:
         address, stream = await self._reach()
@@ -81,12 +88,14 @@ class Relay(JupyterHandler):
         headers = self.request.headers.copy()
         for name in _NOT_SENT:
             headers.pop(name, None)
+        if not self._path.startswith(VSCODE):  # whose scripts are large, and pass unread
+            headers.pop("Accept-Encoding", None)
         headers["Authorization"] = f"token {address.token}"
         headers[ROOT_HEADER] = quote(self.serverapp.root_dir if self.serverapp else "/")
         if not address.socket:
             headers["Host"] = urlsplit(address.url).netloc
         method, uri = str(self.request.method), self._their_base + self._path + query
-        if self._ide and "Upgrade" in headers:  # a websocket passes as bytes, of any size
+        if self._path.startswith((IDE, VSCODE)) and "Upgrade" in headers:  # as bytes, of any size
             stream.write(request_head(method, uri, headers))
             return splice(self.detach(), stream)
         headers["Connection"] = "close"
@@ -119,6 +128,8 @@ class Relay(JupyterHandler):
 
     def rebase(self, data: bytes) -> bytes:
         """An IDE cannot know under which server's base URL it is shown."""
+        if not self._ide:
+            return data
         return data.replace(
             (self._their_base + self._ide).encode(), (self.base_url + self._ide).encode()
         )
@@ -177,6 +188,8 @@ class _Reply(httputil.HTTPMessageDelegate):
             if name not in _NOT_RETURNED:
                 value = headers[name].encode("latin-1")
                 relay.set_header(name, relay.rebase(value) if name == "Location" else value)
+        if relay.request.path.endswith("/vscode-remote-resource"):  # a user's file, as in /files
+            relay.add_header("Content-Security-Policy", "sandbox")
 
     async def data_received(self, chunk: bytes) -> None:
         if self._held is not None:

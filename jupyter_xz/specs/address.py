@@ -9,6 +9,7 @@ from jupyter_xz.specs.paths import write_private
 
 API = "xz/api/v1/"
 IDE = "xz/ide/"
+VSCODE = "xz/vscode/"
 TENSORBOARD = "xz/tensorboard/"
 UNIX = "unix://"
 _FILE = "hub.json"

@@ -17,6 +17,7 @@ DETAILS_FORMAT = 1  # of what the catalog keeps with a version of an image
 TOOLBOX = "/opt/jupyter-xz"  # where a container sees the toolbox
 TOOLBOX_FILE = "toolbox.json"
 TOOLBOX_FORMAT = 1
+CODE_SERVER = "code-server"  # a conda environment in the toolbox
 IMAGE_FILE = "image.json"  # in a container node's folder: what the engine knows of its image
 # On an image that holds only a `host` machine's environment: the Python that it needs.
 HOST_LABEL = "jupyter-xz.host-python"

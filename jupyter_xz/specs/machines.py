@@ -10,12 +10,13 @@ from jupyter_xz.specs.units import parse_duration, parse_size
 from jupyter_xz.specs.work import WorkSpec
 
 MachineState = Literal["stopped", "starting", "running", "stopping", "failed"]
+Ide = Literal["jupyterlab", "vscode"]
 
 
 @dataclass(kw_only=True)
 class MachineSpec(WorkSpec):
     name: str
-    ide: Literal["jupyterlab"] = "jupyterlab"
+    ide: Ide = "jupyterlab"
     cache_size: str = "50GiB"
     cache_keep: str = "5d"
     idle_stop: str | None = None

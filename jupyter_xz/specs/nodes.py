@@ -67,6 +67,7 @@ class NodePlan:
     secrets: dict[str, str] = field(repr=False)
     machine: MachineSpec | None = None
     ide_path: str = ""
+    toolbox: str = ""  # on the hub's computer
     task: TaskSpec | None = None
     slot: int = 0
     cache_limit: int = 0  # in bytes, of the node's cache of datasets

@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+VSIX = Path(__file__).parent.with_name("jupyter-xz.vsix")  # the VS Code extension
+
 
 def xz_home() -> Path:
     """`$XZ_HOME`, or `xz` in Jupyter's data folder."""

@@ -8,6 +8,7 @@ from jupyter_xz.specs.errors import BadInput
 
 Framework = Literal["pytorch", "deepspeed", "megatron", "mpi", "tensorflow"]
 LED = ("deepspeed", "mpi")  # a launcher on node 0 starts the ranks of every node
+NO_WIDGETS = "XZ_NO_WIDGETS"  # set for a kernel whose notebook cannot show them
 HOSTS = "hosts"  # the folder of a task's state that holds their hostfile
 HOSTS_PLACES = ("/opt/kube", "/etc/mpi")  # where its nodes see that folder
 

@@ -44,6 +44,7 @@ class SaveSpec(SaveSource):
     name: str  # of the asset that gets a new version
     description: str = ""
     push: str | None = None  # for an image: a registry reference to send it to as well
+    source: Literal["JupyterLab", "VSCode"] | None = None  # by default, the machine's IDE
 
     def __post_init__(self) -> None:
         super().__post_init__()

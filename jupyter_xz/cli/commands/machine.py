@@ -9,7 +9,7 @@ import click
 
 from jupyter_xz.cli import sync
 from jupyter_xz.cli.browser import open_in_browser, signed_in
-from jupyter_xz.cli.options import common_options, options, read_secrets, spec_fields
+from jupyter_xz.cli.options import choice, common_options, options, read_secrets, spec_fields
 from jupyter_xz.cli.output import (
     Row,
     confirm,
@@ -25,7 +25,7 @@ from jupyter_xz.cli.saving import save_image
 from jupyter_xz.cli.waiting import await_state
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.specs.errors import Conflict, Unavailable, XzError
-from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.machines import Ide, MachineSpec
 from jupyter_xz.specs.units import format_size
 
 _RESTING = ("stopped", "failed")
@@ -35,7 +35,7 @@ _CLEARED |= {"datasets": [], "models": [], "code": [], "storages": [], "pod_temp
 name_argument = click.argument("name")
 machine_options = options(
     common_options,
-    click.option("--ide", type=click.Choice(["jupyterlab"]), help="What `open` shows."),
+    click.option("--ide", type=choice(Ide), help="What `open` shows."),
     click.option("--cache-size", metavar="SIZE", help="The size of /work/cache (50GiB)."),
     click.option("--cache-keep", metavar="DURATION", help="How long it outlasts a stop (5d)."),
     click.option("--idle-stop", metavar="DURATION", help="Stop after this long unused (never)."),
@@ -141,14 +141,15 @@ def stop(name: str, image: str | None, no_wait: bool, as_json: bool) -> None:
 @name_argument
 @json_option
 def open_(name: str, as_json: bool) -> None:
-    """Open a running machine's JupyterLab. The URL signs you in, so keep it to yourself."""
+    """Open a running machine's IDE. The URL signs you in, so keep it to yourself."""
     machine = connect().call("GET", _path(name))
     if not machine["url"]:
         raise Conflict(
             f"The machine {name!r} is {machine['state']}. "
             f"Start it with `jupyter xz machine start {name}`."
         )
-    url = signed_in(f"{machine['url']}lab", f"{machine['ide_path']}lab")
+    page = "lab" if machine["ide"] == "jupyterlab" else ""
+    url = signed_in(machine["url"] + page, machine["ide_path"] + page)
     if as_json:
         report(machine | {"url": url}, as_json)
     else:

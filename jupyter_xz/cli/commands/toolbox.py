@@ -17,9 +17,10 @@ def command() -> None:
 
 @command.command()
 @click.option("--python", type=Path, metavar="DIR", help="A standalone Python, instead of conda's.")
+@click.option("--vscode", is_flag=True, help="Add code-server, for machines with --ide vscode.")
 @json_option
-def build(python: Path | None, as_json: bool) -> None:
+def build(python: Path | None, vscode: bool, as_json: bool) -> None:
     """Build the toolbox in $XZ_TOOLBOX or $XZ_HOME/toolbox, or bring it up to date."""
     folder = toolbox_folder(xz_home())
-    build_toolbox(folder, python, note)
+    build_toolbox(folder, python, note, vscode=vscode)
     report({"path": str(folder)}, as_json)

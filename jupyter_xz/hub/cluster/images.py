@@ -11,9 +11,15 @@ from jupyter_xz.images.jobs import Job
 from jupyter_xz.images.layers import write_layer
 from jupyter_xz.images.registry import Repository
 from jupyter_xz.runtimes.container import check_toolbox
+from jupyter_xz.specs.errors import XzError
 from jupyter_xz.specs.groups import GroupSpec
-from jupyter_xz.specs.images import TOOLBOX_FILE, parse_reference, python_version, toolbox_folder
-from jupyter_xz.specs.work import Kind
+from jupyter_xz.specs.images import (
+    CODE_SERVER,
+    TOOLBOX_FILE,
+    parse_reference,
+    python_version,
+    toolbox_folder,
+)
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
@@ -37,8 +43,10 @@ class PodImages:
             return f"{group.registry}/jupyter-xz-images:{image.manifest[-32:]}"
         return str(image.reference)
 
-    def toolbox_address(self, group: GroupSpec, kind: Kind) -> str:
+    def toolbox_address(self, group: GroupSpec, kind: str) -> str:
         check_toolbox(self._toolbox)
+        if kind == "vscode" and not (self._toolbox / CODE_SERVER).is_dir():
+            raise XzError("The toolbox has no VS Code. Run `jupyter xz toolbox build --vscode`.")
         made_of = (self._toolbox / TOOLBOX_FILE).read_bytes() + base_image(group).encode()
         return (
             f"{group.registry}/jupyter-xz-toolbox:{kind}-{hashlib.sha256(made_of).hexdigest()[:24]}"
@@ -53,7 +61,7 @@ class PodImages:
                     there.push(images.store, image.manifest, origin)
         return address
 
-    def push_toolbox(self, group: GroupSpec, kind: Kind, job: Job) -> str:
+    def push_toolbox(self, group: GroupSpec, kind: str, job: Job) -> str:
         """It lies on the base image, whose `sh` and `cp` copy it into the pod."""
         images, address = self._hub.images, self.toolbox_address(group, kind)
         job.begin("Looking for the toolbox in the registry")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from jupyter_xz.hub import layout
 from jupyter_xz.hub.cluster.files import CARRIED, carried
 from jupyter_xz.hub.cluster.images import base_image
+from jupyter_xz.hub.cluster.toolbox import kind_for
 from jupyter_xz.hub.records import Node, Record
 from jupyter_xz.runtimes.base import WORK
 from jupyter_xz.runtimes.kubernetes import manifests
@@ -109,7 +110,7 @@ def order(hub: "Hub", record: Record[Any], group: GroupSpec) -> Order:
         queue=hub.compute.queue_spec(record.spec.queue),
         resources=hub.compute.resources(record.spec),
         image=on.image or hub.pods.images.address(group, record.spec.image),
-        toolbox=on.toolbox or hub.pods.images.toolbox_address(group, record.kind),
+        toolbox=on.toolbox or hub.pods.images.toolbox_address(group, kind_for(record.spec)),
         binds=mounts_of(hub, record, group)[0],
     )
 

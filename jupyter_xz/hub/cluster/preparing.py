@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from jupyter_xz.hub.cluster.connection import Cluster
+from jupyter_xz.hub.cluster.toolbox import kind_for
 from jupyter_xz.hub.records import Record, Records
 from jupyter_xz.images.jobs import Job
 from jupyter_xz.specs.errors import XzError
@@ -26,7 +27,7 @@ class Preparing:
             job, made = self._jobs[record.id] = Job(), []
 
             def work() -> None:
-                made.append(self._hub.pods.images.push_toolbox(group, record.kind, job))
+                made.append(self._hub.pods.images.push_toolbox(group, kind_for(record.spec), job))
                 made.append(self._hub.pods.images.push(group, record.spec.image, job))
                 if record.kind == "task":
                     job.begin("Uploading its files")

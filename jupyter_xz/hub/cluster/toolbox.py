@@ -8,21 +8,32 @@ from pathlib import Path
 
 from jupyter_xz.images.layers import Item
 from jupyter_xz.specs.images import TOOLBOX
-from jupyter_xz.specs.work import Kind
+from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.work import WorkSpec
 
 _UNUSED = re.compile(
     r"python/(include|conda-meta|compiler_compat|\w+-conda-linux-gnu|share/(?!jupyter$)[^/]+"
     r"|bin/(?!python3)[^/]+|lib/(lib)?(i?tcl|tk|tdbc|thread|sqlite3\.)[^/]*|lib/[^/]*\.a"
     r"|lib/python3\.\d+/(idlelib|lib2to3|ensurepip|pydoc_data|tkinter|test|config-[^/]+"
     r"|site-packages/(debugpy|jedi|pip|botocore/data/(?!s3$)[^/.]+)))"
+    r"|code-server/(include|conda-meta|bin/(?!node$)[^/]+|share/(?!code-server$)[^/]+"
+    r"|lib/(node_modules|[^/]*\.a))"
 )
-_FOR_AN_IDE = re.compile(r"python/share|fallback/3\.\d+")
+_NOT_FOR = {
+    "task": re.compile(r"python/share|fallback/3\.\d+|code-server"),
+    "jupyterlab": re.compile("code-server"),
+    "vscode": re.compile("python/share"),
+}
 _AGENT = "boto3 filelock httpx isal nvidia-ml-py obstore pathspec psutil pydantic"
 _CLIENT = "click cloudpickle exceptiongroup filelock httpx nvidia-ml-py pathspec psutil pyyaml rich"
 _OPTIONAL = {"pygments", "markdown-it-py", "tzdata"}  # for what we never print or parse
 
 
-def items(folder: Path, kind: Kind) -> Iterator[Item]:
+def kind_for(spec: WorkSpec) -> str:
+    return spec.ide if isinstance(spec, MachineSpec) else "task"
+
+
+def items(folder: Path, kind: str) -> Iterator[Item]:
     unneeded: set[Path] = set()
     if kind == "task":
         for packages in folder.glob("python/lib/python3.*/site-packages"):
@@ -35,8 +46,7 @@ def items(folder: Path, kind: Kind) -> Iterator[Item]:
 
     def wanted(path: Path) -> bool:
         name = str(path.relative_to(folder))
-        for_an_ide = path in unneeded or _FOR_AN_IDE.fullmatch(name)
-        return not (_UNUSED.fullmatch(name) or (kind == "task" and for_an_ide))
+        return not (_UNUSED.fullmatch(name) or _NOT_FOR[kind].fullmatch(name) or path in unneeded)
 
     place = TOOLBOX.lstrip("/")
     yield from (Item(os.path.dirname(place)), Item(place))

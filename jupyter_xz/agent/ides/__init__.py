@@ -1,0 +1,1 @@
+"""What a machine shows when it is opened."""
