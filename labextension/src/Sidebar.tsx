@@ -1,4 +1,5 @@
-import React from 'react';
+import { Signal } from '@lumino/signaling';
+import React, { useEffect, useState } from 'react';
 import { machines } from './api/machines';
 import { ComputePage } from './compute/ComputePage';
 import { LibraryPage } from './library/LibraryPage';
@@ -10,6 +11,10 @@ import { TasksPage } from './tasks/TasksPage';
 import { trans } from './text';
 import { Loaded, Pages } from './ui/parts';
 import { usePolled } from './ui/view';
+
+export const PAGES = ['machines', 'tasks', 'library', 'compute'] as const;
+/** Emit a page to have it shown. */
+export const turnTo = new Signal<object, (typeof PAGES)[number]>({});
 
 function ThisMachine({ name }: { name: string }) {
   return (
@@ -23,13 +28,21 @@ function ThisMachine({ name }: { name: string }) {
 }
 
 export function Sidebar() {
+  const [{ first, turns }, setTurn] = useState({ first: thisMachine ? 1 : 0, turns: 0 });
+  useEffect(() => {
+    const turn = (_: unknown, page: (typeof PAGES)[number]) =>
+      setTurn(old => ({ first: PAGES.indexOf(page), turns: old.turns + 1 }));
+    turnTo.connect(turn);
+    return () => void turnTo.disconnect(turn);
+  }, []);
   return (
     <>
       {thisMachine && <ThisMachine name={thisMachine} />}
       <RunningSaves />
       <Pages
         label={trans.__('Machines and training')}
-        first={thisMachine ? 1 : 0}
+        key={turns}
+        first={first}
         pages={[
           [trans.__('Machines'), <MachinesPage />],
           [trans.__('Tasks'), <TasksPage />],

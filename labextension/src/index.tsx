@@ -5,64 +5,61 @@ import {
 } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
 import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
+import { ILauncher } from '@jupyterlab/launcher';
+import { NotebookActions } from '@jupyterlab/notebook';
+import { IStatusBar } from '@jupyterlab/statusbar';
 import { ITranslator, nullTranslator } from '@jupyterlab/translation';
 import React from 'react';
-import { createMachine } from './machines/form';
+import { changed } from './api/request';
+import { addCommands, restoreTabs, SIDEBAR } from './commands';
+import { SyncItem } from './machines/SyncItem';
 import { setFileBrowser, thisMachine } from './place';
-import { saveFiles, saveImage } from './saves/forms';
 import { Sidebar } from './Sidebar';
-import { startTraining } from './tasks/form';
+import { watchTasks } from './tasks/news';
 import { setTranslator, trans } from './text';
-import { type Action, perform } from './ui/buttons';
 import { xzIcon } from './ui/icons';
 import { setShell } from './ui/tabs';
 import { View } from './ui/view';
 
-const SIDEBAR = 'jupyter-xz-sidebar';
+function addSyncItem(app: JupyterFrontEnd, bar: IStatusBar, machine: string): void {
+  const show = () => app.shell.activateById(SIDEBAR);
+  const item = new View(() => <SyncItem name={machine} onClick={show} />);
+  item.addClass('jp-xz-status');
+  bar.registerStatusItem('jupyter-xz:sync', { item, align: 'left', rank: 100 });
+}
 
-function addCommands(app: JupyterFrontEnd, palette: ICommandPalette | null): void {
-  /** `files` selects the entries of the file browser whose context menu offers the command. */
-  const add = (id: string, label: string, run: Action['run'], files?: string) => {
-    const command = `jupyter-xz:${id}`;
-    app.commands.addCommand(command, {
-      label,
-      icon: args => (args.isPalette ? undefined : xzIcon.bindprops({ stylesheet: 'menuItem' })),
-      describedBy: { args: { type: 'object', properties: {} } },
-      execute: () => perform({ label, run }),
-    });
-    palette?.addItem({
-      command,
-      category: trans.__('Machines and training'),
-      args: { isPalette: true },
-    });
-    if (files) {
-      app.contextMenu.addItem({ command, selector: `.jp-DirListing-item${files}`, rank: 12.5 });
+/** A task may have begun before the page, or from a form, a cell or another window. */
+function watchForTasks(): void {
+  watchTasks();
+  changed.connect(() => watchTasks());
+  window.addEventListener('focus', () => watchTasks());
+  NotebookActions.executed.connect((_, { cell }) => {
+    if (cell.model.sharedModel.getSource().includes('xz')) {
+      watchTasks();
     }
-  };
-  const python = '[data-file-type="python"]';
-  const any = '[data-isdir]';
-  add('show', trans.__('Show Machines and Tasks'), () => app.shell.activateById(SIDEBAR));
-  add('new-machine', trans.__('New Machine…'), () => createMachine());
-  add('start-training', trans.__('Start Training…'), () => startTraining(), python);
-  add('save-model', trans.__('Save to Models…'), () => saveFiles('model'), any);
-  add('save-code', trans.__('Save to Code Package…'), () => saveFiles('code'), any);
-  const machine = thisMachine;
-  if (machine) {
-    add('save-image', trans.__('Save as Image…'), () => saveImage(machine));
-  }
+  });
 }
 
 const plugin: JupyterFrontEndPlugin<void> = {
   id: 'jupyter-xz:plugin',
   description: 'Dev machines, training tasks and their library.',
   autoStart: true,
-  optional: [ITranslator, ILayoutRestorer, ICommandPalette, IDefaultFileBrowser],
+  optional: [
+    ITranslator,
+    ILayoutRestorer,
+    ICommandPalette,
+    IDefaultFileBrowser,
+    ILauncher,
+    IStatusBar,
+  ],
   activate: (
     app,
     translator: ITranslator | null,
     restorer: ILayoutRestorer | null,
     palette: ICommandPalette | null,
     browser: IDefaultFileBrowser | null,
+    launcher: ILauncher | null,
+    statusBar: IStatusBar | null,
   ) => {
     setTranslator(translator ?? nullTranslator);
     setShell(app.shell);
@@ -78,7 +75,14 @@ const plugin: JupyterFrontEndPlugin<void> = {
     app.shell.add(sidebar, 'left', { rank: 150 });
     restorer?.add(sidebar, SIDEBAR);
 
-    addCommands(app, palette);
+    addCommands(app, palette, launcher);
+    if (restorer) {
+      restoreTabs(app, restorer);
+    }
+    if (statusBar && thisMachine) {
+      addSyncItem(app, statusBar, thisMachine);
+    }
+    void app.restored.then(watchForTasks);
   },
 };
 

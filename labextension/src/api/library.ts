@@ -1,4 +1,5 @@
 import { address, type Query, request, route } from './request';
+import { send, type Sending } from './send';
 import type { Asset, AssetKind, Save, Schemas, Storage } from './types';
 
 type Named = Pick<Asset, 'kind' | 'name'>;
@@ -20,8 +21,8 @@ export const assets = {
   clone: (asset: Named, json: Partial<Schemas['Clone']>) =>
     request<Asset>('POST', `${at(asset)}/clone`, { json }),
   files: (asset: Named, query: Query) => request<Listing>('GET', `${at(asset)}/files`, { query }),
-  put: (asset: Named, query: Query, body: Blob, signal: AbortSignal) =>
-    request<void>('PUT', `${at(asset)}/content`, { query, body, signal, quiet: true }),
+  put: (asset: Named, query: Query, file: Blob, sending: Sending) =>
+    send(address(`${at(asset)}/content`, query), file, sending),
   fileAddress: (asset: Named, query: Query) => address(`${at(asset)}/content`, query),
   archiveAddress: (asset: Named, query: Query) => address(`${at(asset)}/archive`, query),
 };

@@ -1,4 +1,4 @@
-import { request, route } from './request';
+import { type Options, request, route } from './request';
 import type { Machine, Schemas } from './types';
 
 type Changes = Partial<Schemas['MachineRequest']>;
@@ -8,9 +8,9 @@ export const info = () => request<Schemas['Info']>('GET', 'info');
 export const machines = {
   list: () => request<Machine[]>('GET', 'machines'),
   get: (name: string) => request<Machine>('GET', route`machines/${name}`),
-  create: (json: Changes) => request<Machine>('POST', 'machines', { json }),
-  edit: (name: string, json: Changes) =>
-    request<Machine>('PATCH', route`machines/${name}`, { json }),
+  create: (json: Changes, how?: Options) => request<Machine>('POST', 'machines', { json, ...how }),
+  edit: (name: string, json: Changes, how?: Options) =>
+    request<Machine>('PATCH', route`machines/${name}`, { json, ...how }),
   start: (name: string) => request<Machine>('POST', route`machines/${name}/start`),
   stop: (name: string) => request<Machine>('POST', route`machines/${name}/stop`),
   sync: (name: string, json: Partial<Schemas['SyncRequest']> = {}) =>

@@ -17,19 +17,20 @@ export class XzError extends Error {
 
 export type Query = Record<string, string | number | boolean | null | undefined>;
 
-interface Options {
+export interface Options {
   query?: Query;
   json?: unknown;
-  body?: Blob;
-  signal?: AbortSignal;
   /** It is not a GET, yet nothing needs reading again after it. */
   quiet?: boolean;
 }
 
+/** Options that have a request checked, and not carried out. */
+export const DRY_RUN: Options = { query: { dry_run: true }, quiet: true };
+
 /** Emitted after each request that may have changed something. */
 export const changed = new Signal<object, void>({});
 
-const settings = ServerConnection.makeSettings();
+export const settings = ServerConnection.makeSettings();
 
 /** A template tag that makes each value one segment of a path. */
 export function route(parts: TemplateStringsArray, ...values: string[]): string {
@@ -43,29 +44,34 @@ export function address(path: string, query: Query = {}): string {
   return URLExt.join(settings.baseUrl, 'xz/api/v1/') + path + (search && `?${search}`);
 }
 
+export function noAnswer(): XzError {
+  return new XzError(trans.__('The Jupyter server does not answer.'), 'unavailable');
+}
+
+export function refusal(status: number, body: unknown): XzError {
+  const reply = (body ?? {}) as Partial<XzError>;
+  const message = reply.message ?? trans.__('The server answered with status %1.', status);
+  return new XzError(message, reply.code ?? 'failed', reply.field);
+}
+
 export async function request<T>(method: string, path: string, options: Options = {}): Promise<T> {
-  const { query, json, body, signal } = options;
+  const { query, json } = options;
   const init = {
     method,
-    signal,
-    body: json === undefined ? body : JSON.stringify(json),
-    headers: { 'Content-Type': body ? 'application/octet-stream' : 'application/json' },
+    body: json === undefined ? undefined : JSON.stringify(json),
+    headers: { 'Content-Type': 'application/json' },
   };
   let response: Response;
   try {
     response = await ServerConnection.makeRequest(address(path, query), init, settings);
   } catch {
-    signal?.throwIfAborted();
-    throw new XzError(trans.__('The Jupyter server does not answer.'), 'unavailable');
+    throw noAnswer();
   }
   if (method !== 'GET' && !options.quiet) {
     changed.emit();
   }
   if (!response.ok) {
-    const reply = (await response.json().catch(() => ({}))) as Partial<XzError>;
-    const message =
-      reply.message ?? trans.__('The server answered with status %1.', response.status);
-    throw new XzError(message, reply.code ?? 'failed', reply.field);
+    throw refusal(response.status, await response.json().catch(() => null));
   }
   return (response.status === 204 ? undefined : await response.json()) as T;
 }

@@ -547,6 +547,11 @@ export interface components {
             cursor: string;
             /** More */
             more: boolean;
+            /**
+             * Start
+             * @default
+             */
+            start: string;
         };
         /** Machine */
         Machine: {
@@ -636,9 +641,9 @@ export interface components {
             /**
              * Ide
              * @default jupyterlab
-             * @constant
+             * @enum {string}
              */
-            ide: "jupyterlab";
+            ide: "jupyterlab" | "vscode";
             /**
              * Cache Size
              * @default 50GiB
@@ -705,9 +710,9 @@ export interface components {
             /**
              * Ide
              * @default jupyterlab
-             * @constant
+             * @enum {string}
              */
-            ide: "jupyterlab";
+            ide: "jupyterlab" | "vscode";
             /**
              * Cache Size
              * @default 50GiB
@@ -1093,6 +1098,11 @@ export interface components {
              * @default null
              */
             push: string | null;
+            /**
+             * Source
+             * @default null
+             */
+            source: ("JupyterLab" | "VSCode") | null;
         };
         /** Series */
         Series: {
@@ -1214,6 +1224,16 @@ export interface components {
              * @default true
              */
             wait: boolean;
+            /**
+             * Conflict
+             * @default null
+             */
+            conflict: string | null;
+            /**
+             * Keep
+             * @default null
+             */
+            keep: ("mine" | "theirs") | null;
         };
         /** SyncStatus */
         SyncStatus: {

@@ -1,12 +1,13 @@
-import { address, type Query, request, route } from './request';
+import { address, type Options, type Query, request, route } from './request';
 import type { Event, Schemas, Task } from './types';
 
 export const tasks = {
   list: (query: Query) => request<Task[]>('GET', 'tasks', { query }),
   get: (name: string) => request<Task>('GET', route`tasks/${name}`),
-  create: (json: Partial<Schemas['TaskRequest']>) => request<Task>('POST', 'tasks', { json }),
-  resubmit: (name: string, json: Partial<Schemas['TaskRequest']>) =>
-    request<Task>('POST', route`tasks/${name}/resubmit`, { json }),
+  create: (json: Partial<Schemas['TaskRequest']>, how?: Options) =>
+    request<Task>('POST', 'tasks', { json, ...how }),
+  resubmit: (name: string, json: Partial<Schemas['TaskRequest']>, how?: Options) =>
+    request<Task>('POST', route`tasks/${name}/resubmit`, { json, ...how }),
   archive: (name: string, archived: boolean) =>
     request<Task>('POST', route`tasks/${name}/archive`, { query: { archived } }),
   start: (name: string) => request<Task>('POST', route`tasks/${name}/start`),
@@ -25,5 +26,6 @@ export const tasks = {
       query: { log_dir },
       quiet: true,
     }),
+  logAddress: (name: string, query: Query) => address(route`tasks/${name}/logs/text`, query),
   outputAddress: (name: string) => address(route`tasks/${name}/output`),
 };

@@ -1,33 +1,35 @@
-import { addIcon, deleteIcon } from '@jupyterlab/ui-components';
+import { addIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
 import { trans } from '../text';
-import { IconButton } from '../ui/buttons';
-import { confirm } from '../ui/form';
+import { type Action, IconButton, MoreButton } from '../ui/buttons';
 import { Card, Hint, Loaded, Row } from '../ui/parts';
 import { usePolled } from '../ui/view';
+import { type ComputeKind, deletion } from './actions';
 import { describeQueue, describeResources } from './describe';
 import { addFlavor, addQueue } from './forms';
-import { GroupCard } from './GroupCard';
 import { addGroup } from './groupForm';
+import { ComputeLink, describeSize, groupActions, GroupProblems } from './views';
 
-function Entry(props: { name: string; details: string; remove?: () => Promise<unknown> }) {
-  const { name, remove } = props;
-  const label = trans.__('Delete %1', name);
-  const loss = trans.__('New machines and tasks will not be able to use %1.', name);
+interface EntryProps {
+  kind: ComputeKind;
+  name: string;
+  details: unknown[];
+  actions?: Action[];
+  children?: React.ReactNode;
+}
+
+function Entry({ kind, name, details, actions = [deletion(kind, name)], children }: EntryProps) {
   return (
     <Card label={name}>
       <Row>
-        <h4>{name}</h4>
-        {remove && (
-          <IconButton
-            label={label}
-            icon={deleteIcon}
-            run={() => confirm(label, trans.__('Delete'), loss, remove)}
-          />
-        )}
+        <h4>
+          <ComputeLink kind={kind} name={name} />
+        </h4>
+        {actions.some(action => !action.disabled) && <MoreButton name={name} actions={actions} />}
       </Row>
-      <Hint>{props.details}</Hint>
+      <Hint>{details.filter(Boolean).join(' · ')}</Hint>
+      {children}
     </Card>
   );
 }
@@ -45,24 +47,17 @@ export function ComputePage() {
           {allQueues.map(queue => (
             <Entry
               key={queue.name}
+              kind="queue"
               name={queue.name}
-              details={[describeQueue(queue), queue.flavor, queue.group !== 'local' && queue.group]
-                .filter(Boolean)
-                .join(' · ')}
-              remove={queue.name === 'local' ? undefined : () => queues.delete(queue.name)}
+              details={[describeQueue(queue), queue.flavor, queue.group !== 'local' && queue.group]}
             />
           ))}
           <Row>
             <h3>{trans.__('Flavors')}</h3>
             <IconButton label={trans.__('Add a flavor')} icon={addIcon} run={addFlavor} />
           </Row>
-          {allFlavors.map(flavor => (
-            <Entry
-              key={flavor.name}
-              name={flavor.name}
-              details={describeResources(flavor)}
-              remove={() => flavors.delete(flavor.name)}
-            />
+          {allFlavors.map(({ name, ...resources }) => (
+            <Entry key={name} kind="flavor" name={name} details={[describeResources(resources)]} />
           ))}
           {!allFlavors.length && (
             <Hint>{trans.__('A flavor says how many CPUs and GPUs each node gets.')}</Hint>
@@ -72,7 +67,19 @@ export function ComputePage() {
             <IconButton label={trans.__('Add a group')} icon={addIcon} run={addGroup} />
           </Row>
           {allGroups.map(group => (
-            <GroupCard key={group.name} group={group} />
+            <Entry
+              key={group.name}
+              kind="group"
+              name={group.name}
+              actions={groupActions(group)}
+              details={[
+                group.spec && trans.__('%1 nodes', group.nodes.length),
+                group.spec?.dedicated && trans.__('dedicated'),
+                describeSize(group),
+              ]}
+            >
+              <GroupProblems group={group} />
+            </Entry>
           ))}
         </>
       )}

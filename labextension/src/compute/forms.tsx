@@ -2,7 +2,7 @@ import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
 import { trans } from '../text';
 import { type Choice, Columns, SelectField, TextField } from '../ui/fields';
-import { type Binding, optional, optionalNumber, showForm } from '../ui/form';
+import { type Binding, checkName, optional, optionalNumber, showForm } from '../ui/form';
 import { useChoices } from '../ui/view';
 import { describeQueue, describeResources } from './describe';
 
@@ -62,6 +62,11 @@ export function addFlavor(): Promise<void> {
         </Columns>
       </>
     ),
+    check: draft => {
+      checkName(draft);
+      optionalNumber(draft.cpu, 'cpu');
+      optionalNumber(draft.accelerators, 'accelerators');
+    },
     submit: draft => {
       const count = optionalNumber(draft.accelerators, 'accelerators');
       return flavors.create({
@@ -98,6 +103,7 @@ export function addQueue(): Promise<void> {
         )}
       </>
     ),
+    check: draft => (checkName(draft), optionalNumber(draft.limit, 'limit')),
     submit: draft =>
       queues.create({
         name: draft.name.trim(),

@@ -15,7 +15,7 @@ import { uploadInto } from './upload';
 
 type Version = Schemas['Version'];
 
-export function openAsset({ kind, name }: Asset): void {
+export function openAsset({ kind, name }: Pick<Asset, 'kind' | 'name'>): void {
   openTab(kind, name, () => <AssetView kind={kind} name={name} />);
 }
 

@@ -3,7 +3,7 @@ import React from 'react';
 import { storages } from '../api/library';
 import type { Storage } from '../api/types';
 import { trans } from '../text';
-import { type Action, MoreButton, TextButton } from '../ui/buttons';
+import { type Action, Heading, MoreButton, TextButton } from '../ui/buttons';
 import { confirm } from '../ui/form';
 import { Card, Facts, Hint, Loaded, Row, Warnings } from '../ui/parts';
 import { closeTab, openTab } from '../ui/tabs';
@@ -14,7 +14,7 @@ function StorageView({ storage }: { storage: Storage }) {
   const { name } = storage;
   return (
     <>
-      <h2>{name}</h2>
+      <Heading title={name} actions={storageActions(storage)} />
       <Facts
         facts={[
           [trans.__('Location'), storage.url],
@@ -47,14 +47,22 @@ function storageActions({ name, default: isDefault }: Storage): Action[] {
   ];
 }
 
+function StoragePage({ name }: { name: string }) {
+  const found = usePolled(() => storages.get(name), '', 30_000);
+  return <Loaded from={found}>{storage => <StorageView storage={storage} />}</Loaded>;
+}
+
+export function openStorage(name: string): void {
+  openTab('storage', name, () => <StoragePage name={name} />);
+}
+
 function StorageCard({ storage }: { storage: Storage }) {
   const { name } = storage;
-  const open = () => openTab('storage', name, () => <StorageView storage={storage} />);
   return (
     <Card label={name}>
       <Row>
         <h4>
-          <TextButton label={name} run={open} />
+          <TextButton label={name} run={() => openStorage(name)} />
         </h4>
         {storage.default && <span className="jp-xz-state">{trans.__('Default')}</span>}
         <MoreButton name={name} actions={storageActions(storage)} />

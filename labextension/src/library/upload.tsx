@@ -62,14 +62,20 @@ export async function upload(files: File[], target: Target, submission: Submissi
     for (let file = queue.pop(); file; file = queue.pop()) {
       const inside = file.webkitRelativePath.split('/').slice(1).join('/') || file.name;
       const path = folder ? `${folder}/${inside}` : inside;
+      let counted = 0;
+      const onProgress = (bytes: number) => {
+        sent += bytes - counted;
+        counted = bytes;
+        report();
+      };
       try {
-        await assets.put(asset, { version, path, overwrite }, file, submission.signal);
+        const { signal } = submission;
+        await assets.put(asset, { version, path, overwrite }, file, { signal, onProgress });
       } catch (error) {
         queue.length = 0;
         throw error;
       }
-      sent += file.size;
-      report();
+      onProgress(file.size);
     }
   }
 

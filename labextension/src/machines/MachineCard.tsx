@@ -9,7 +9,7 @@ import { type Action, ActionButton, LinkButton, MoreButton } from '../ui/buttons
 import { Bar, Card, Hint, Notice, Row, State, Warnings } from '../ui/parts';
 import { MachineSync } from '../work/sync';
 import { deleteMachine, showConfiguration, stopMachine } from './dialogs';
-import { editMachine } from './form';
+import { editMachine, IDES } from './form';
 
 function machineActions(machine: Machine) {
   const { name, state } = machine;
@@ -42,7 +42,7 @@ function Status({ machine }: { machine: Machine }) {
         <State state={machine.state} />
       </Row>
       <Hint>
-        {[machine.image, machine.queue, machine.spec.flavor, machine.node]
+        {[IDES[machine.spec.ide], machine.image, machine.queue, machine.spec.flavor, machine.node]
           .filter(Boolean)
           .join(' · ')}
       </Hint>

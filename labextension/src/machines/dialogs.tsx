@@ -13,10 +13,12 @@ import { Facts, Notice, Warnings } from '../ui/parts';
 import { confirmDeletion } from '../work/deletion';
 import { workFacts } from '../work/facts';
 import { SyncProblems } from '../work/sync';
+import { IDES } from './form';
 
 export function showConfiguration(machine: Machine): Promise<unknown> {
   const { spec } = machine;
   const facts: [string, React.ReactNode][] = [
+    [trans.__('Opens in'), IDES[spec.ide]],
     ...workFacts(machine),
     [trans.__('Accelerators'), machine.accelerators.join(', ')],
     [trans.__('Cache size'), spec.cache_size],

@@ -1,86 +1,13 @@
-import React, { useLayoutEffect, useMemo, useRef, useState } from 'react';
-import stripAnsi from 'strip-ansi';
-import type { Query } from '../api/request';
+import React, { useEffect, useMemo, useReducer, useRef, useState } from 'react';
 import { tasks } from '../api/tasks';
-import type { LogLine, Task } from '../api/types';
-import { formatNumber, trans } from '../text';
+import type { Task } from '../api/types';
+import { trans } from '../text';
+import { ActionButton, LinkButton } from '../ui/buttons';
 import { CheckField, type Choice, SearchField, Select } from '../ui/fields';
-import { Hint, Loaded } from '../ui/parts';
-import { usePolled } from '../ui/view';
-
-const KEPT = 5000;
-
-type Line = LogLine & { id: number };
-
-/** A function that gives the last lines of a log, fetching only those that are new. */
-function follower(name: string, filter: Query): () => Promise<Line[]> {
-  let lines: Line[] = [];
-  let cursor: Query[string];
-  let count = 0;
-  let reading: Promise<Line[]> | undefined;
-
-  async function read(): Promise<Line[]> {
-    const from = cursor === undefined ? { tail: KEPT } : { cursor };
-    let page = await tasks.logs(name, { ...filter, ...from });
-    if (page.more && cursor !== undefined) {
-      // A task can print faster than a page can read. Skip to the end instead of falling behind.
-      page = await tasks.logs(name, { ...filter, tail: KEPT });
-      lines = [];
-    }
-    cursor = page.cursor;
-    const fresh = page.lines.map(line => ({ ...line, text: stripAnsi(line.text), id: count++ }));
-    return (lines = fresh.length ? [...lines, ...fresh].slice(-KEPT) : lines);
-  }
-  return () => (reading ??= read().finally(() => (reading = undefined)));
-}
-
-function origin({ node, rank }: LogLine): string {
-  return rank === null ? trans.__('node %1', node) : trans.__('rank %1', rank);
-}
-
-function Lines(props: { lines: Line[]; follow: boolean; setFollow: (follow: boolean) => void }) {
-  const { lines, follow } = props;
-  const box = useRef<HTMLDivElement>(null);
-  useLayoutEffect(() => {
-    if (follow) {
-      box.current?.scrollTo({ top: box.current.scrollHeight });
-    }
-  }, [lines, follow]);
-  const rows = useMemo(
-    () =>
-      lines.map((line, index) => (
-        <React.Fragment key={line.id}>
-          {line.attempt !== (lines[index - 1]?.attempt ?? 0) && (
-            <div className="jp-xz-log-break">{trans.__('Attempt %1', line.attempt)}</div>
-          )}
-          <div className="jp-xz-log-line">
-            <span>{origin(line)}</span>
-            <span>{line.text}</span>
-          </div>
-        </React.Fragment>
-      )),
-    [lines],
-  );
-  const scrolled = ({ currentTarget: log }: React.UIEvent) => {
-    if (log.scrollHeight - log.scrollTop - log.clientHeight > 40) {
-      props.setFollow(false);
-    }
-  };
-  return (
-    <div
-      ref={box}
-      className="jp-xz-log"
-      role="log"
-      aria-label={trans.__('Log')}
-      aria-live="off"
-      tabIndex={0}
-      onScroll={scrolled}
-    >
-      {rows}
-      {!lines.length && <Hint>{trans.__('No lines to show.')}</Hint>}
-    </div>
-  );
-}
+import { Loaded } from '../ui/parts';
+import { usePolled, useSettled } from '../ui/view';
+import { LogLines } from './LogLines';
+import { LogWindow } from './logWindow';
 
 function numbered(count: number, all: string, one: (index: number) => string): Choice[] {
   return [['', all], ...Array.from({ length: count }, (_, i): Choice => [String(i), one(i)])];
@@ -90,23 +17,35 @@ export function Logs({ task }: { task: Task }) {
   const [node, setNode] = useState('');
   const [rank, setRank] = useState('');
   const [attempt, setAttempt] = useState('');
-  const [search, setSearch] = useState('');
+  const [typed, setTyped] = useState('');
+  const search = useSettled(typed);
   const [follow, setFollow] = useState(true);
-  const read = useMemo(
-    () => follower(task.name, { node: node || null, rank: rank || null, attempt: attempt || null }),
-    [task.name, node, rank, attempt],
+  const filter = useMemo(
+    () => ({ node: node || null, rank: rank || null, attempt: attempt || null, search }),
+    [node, rank, attempt, search],
   );
-  const log = usePolled(read, [task.name, node, rank, attempt].join('/'), 1000);
-  const found = useMemo(
-    () => log.value?.filter(line => line.text.toLowerCase().includes(search.toLowerCase())),
-    [log.value, search],
-  );
+  const log = useMemo(() => new LogWindow(task.name, filter), [task.name, filter]);
+  useEffect(() => () => void (log.wanted = false), [log]);
+  const read = usePolled(() => log.move(follow ? 'follow' : 'fill'), JSON.stringify(filter), 1000);
+  const [, redraw] = useReducer((count: number) => count + 1, 0);
+  const scrolling = useRef<Promise<unknown>>();
+  const near = (edge: 'earlier' | 'later') => {
+    // A failure shows through the polling.
+    const done = () => ((scrolling.current = undefined), redraw());
+    scrolling.current ??= log.move(edge).then(done, done);
+  };
+  const jump = async (to: 'start' | 'end') => {
+    setFollow(to === 'end');
+    await log.move(to);
+    redraw();
+  };
 
   const nodes = Number(task.spec.nodes.split(':').at(-1));
   const perNode = task.spec.nproc ?? (task.instances[0]?.accelerators.length || 1);
   // A shell command decides for itself how many ranks it starts.
   const seen = useRef(0);
-  seen.current = Math.max(seen.current, ...(log.value ?? []).map(line => (line.rank ?? 0) + 1));
+  const lines = log.pages.flatMap(page => page.lines);
+  seen.current = Math.max(seen.current, ...lines.map(line => (line.rank ?? 0) + 1));
   const ranks = Math.max(nodes * perNode, seen.current);
 
   return (
@@ -132,20 +71,22 @@ export function Logs({ task }: { task: Task }) {
             trans.__('Attempt %1', i),
           )}
         />
-        <SearchField label={trans.__('Filter lines')} value={search} onChange={setSearch} />
+        <SearchField label={trans.__('Search the whole log')} value={typed} onChange={setTyped} />
         <CheckField label={trans.__('Follow')} value={follow} onChange={setFollow} />
+        <span className="jp-xz-last" />
+        <ActionButton label={trans.__('First line')} run={() => jump('start')} />
+        <ActionButton label={trans.__('Last line')} run={() => jump('end')} />
+        <LinkButton label={trans.__('Download log')} href={tasks.logAddress(task.name, filter)} />
       </div>
-      {log.value?.length === KEPT && (
-        <Hint>
-          {trans.__(
-            'These are the last %1 lines. "jupyter xz task logs %2" prints them all.',
-            formatNumber(KEPT),
-            task.name,
-          )}
-        </Hint>
-      )}
-      <Loaded from={{ ...log, value: found }}>
-        {lines => <Lines lines={lines} follow={follow} setFollow={setFollow} />}
+      <Loaded from={read}>
+        {() => (
+          <LogLines
+            {...{ search, follow }}
+            pages={log.pages}
+            onLeaveEnd={() => setFollow(false)}
+            onNear={near}
+          />
+        )}
       </Loaded>
     </>
   );

@@ -3,10 +3,11 @@ import React, { useState } from 'react';
 import { tasks } from '../api/tasks';
 import type { Schemas, Task } from '../api/types';
 import { formatNumber, formatSize, trans } from '../text';
-import { Chart } from '../ui/Chart';
+import { Chart, type Mark } from '../ui/Chart';
 import { type Choice, SelectField, TimeField, withZone } from '../ui/fields';
 import { Hint, Loaded, Warnings } from '../ui/parts';
 import { usePolled } from '../ui/view';
+import { MarkKey, marksOf } from './marks';
 
 type Series = Schemas['Series'];
 
@@ -42,7 +43,7 @@ function titles(): Record<string, string> {
   };
 }
 
-function Charts({ series }: { series: Series[] }) {
+function Charts({ series, marks }: { series: Series[]; marks: Mark[] }) {
   const metrics = new Map(series.map(({ metric, unit }) => [metric, unit]));
   if (!metrics.size) {
     return <Hint>{trans.__('Nothing was measured in this range.')}</Hint>;
@@ -53,6 +54,7 @@ function Charts({ series }: { series: Series[] }) {
         <Chart
           key={metric}
           title={titles()[metric] ?? metric.toUpperCase()}
+          marks={marks}
           format={FORMATS[unit]}
           bytes={unit.startsWith('bytes')}
           lines={series
@@ -76,6 +78,7 @@ export function Resources({ task }: { task: Task }) {
   const range = last ? { last } : { since: withZone(since), until: withZone(until) };
   const query = { ...range, node: node || null };
   const usage = usePolled(() => tasks.usage(task.name, query), JSON.stringify(query), 5000);
+  const marks = marksOf(usePolled(() => tasks.events(task.name), '', 5000).value ?? []);
   const nodes = task.instances.map(({ rank }): Choice => [String(rank), String(rank)]);
   return (
     <>
@@ -104,7 +107,8 @@ export function Resources({ task }: { task: Task }) {
         {({ series, warnings }) => (
           <>
             <Warnings warnings={warnings} />
-            <Charts series={series} />
+            <Charts series={series} marks={marks} />
+            {series.length > 0 && <MarkKey marks={marks} />}
           </>
         )}
       </Loaded>

@@ -132,9 +132,12 @@ function Header({ task }: { task: Task }) {
         <ActionButton {...(isFinished(task) ? actions.start : actions.stop)} />
         <ActionButton {...actions.tensorboard} />
         <LinkButton label={trans.__('Download output')} href={tasks.outputAddress(task.name)} />
-        <ActionButton {...actions.delete} />
+        <ActionButton {...actions.compare} />
         <span>
-          <MoreButton name={task.name} actions={[actions.resubmit, actions.archive]} />
+          <MoreButton
+            name={task.name}
+            actions={[actions.resubmit, actions.archive, actions.delete]}
+          />
         </span>
       </div>
       <Hint>{reasonOf(task)}</Hint>

@@ -1,4 +1,4 @@
-import React, { useState } from 'react';
+import React, { useEffect, useState } from 'react';
 import { queues } from '../api/compute';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
@@ -17,9 +17,10 @@ import {
 } from '../ui/fields';
 import type { Binding } from '../ui/form';
 import { Card, Hint, Loaded, Row, State, stateLabels } from '../ui/parts';
-import { useChoices, usePolled } from '../ui/view';
+import { useChoices, usePolled, useSettled } from '../ui/view';
 import { isFinished, reasonOf, taskActions } from './actions';
 import { startTraining } from './form';
+import { watchTasks } from './news';
 import { openTask, Steps } from './TaskView';
 
 const PAGE = 50;
@@ -91,8 +92,10 @@ export function TasksPage() {
   const [filter, setFilter] = useState(EVERY);
   const [page, setPage] = useState(1);
   const times = { since: withZone(filter.since), until: withZone(filter.until) };
-  const query = { ...filter, ...times, state: filter.state || null, limit: PAGE, page };
+  const name = useSettled(filter.name);
+  const query = { ...filter, ...times, name, state: filter.state || null, limit: PAGE, page };
   const listed = usePolled(() => tasks.list(query), JSON.stringify(query));
+  useEffect(() => watchTasks(listed.value ?? []), [listed.value]);
   const narrowed = page > 1 || JSON.stringify(filter) !== JSON.stringify(EVERY);
   const empty = narrowed
     ? trans.__('No task matches.')

@@ -7,6 +7,7 @@ import type { Action } from '../ui/buttons';
 import { confirm } from '../ui/form';
 import { closeTab } from '../ui/tabs';
 import { confirmDeletion } from '../work/deletion';
+import { compare } from './Comparison';
 import { startTraining } from './form';
 import { openTensorBoard } from './TensorBoard';
 
@@ -24,7 +25,7 @@ export function commandLine({ spec: { program } }: Task): string {
   return kind === 'shell' ? target : join([...(kind === 'module' ? ['-m'] : []), target, ...args]);
 }
 
-type Actions = 'stop' | 'start' | 'resubmit' | 'tensorboard' | 'archive' | 'delete';
+type Actions = 'stop' | 'start' | 'resubmit' | 'tensorboard' | 'compare' | 'archive' | 'delete';
 
 export function taskActions(task: Task): Record<Actions, Action> {
   const { name } = task;
@@ -50,6 +51,7 @@ export function taskActions(task: Task): Record<Actions, Action> {
     },
     resubmit: { label: trans.__('Resubmit…'), run: () => startTraining(thisMachine, task) },
     tensorboard: { label: 'TensorBoard', run: () => openTensorBoard(name) },
+    compare: { label: trans.__('Compare'), run: () => compare(name) },
     archive: {
       label: task.archived ? trans.__('Unarchive') : trans.__('Archive'),
       run: () => tasks.archive(name, !task.archived),

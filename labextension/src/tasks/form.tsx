@@ -1,11 +1,17 @@
+import { Clipboard } from '@jupyterlab/apputils';
+import { PageConfig } from '@jupyterlab/coreutils';
+import { copyIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { machines } from '../api/machines';
+import { DRY_RUN, type Options } from '../api/request';
 import { tasks } from '../api/tasks';
 import type { Machine, Task } from '../api/types';
 import { FlavorField, QueueField } from '../compute/forms';
+import { Room } from '../compute/Room';
 import { picked, scriptsIn, thisMachine } from '../place';
 import { trans } from '../text';
-import { CheckField, type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
+import { IconButton } from '../ui/buttons';
+import { type Choice, Columns, Field, Fold, SelectField, TextField } from '../ui/fields';
 import { type Form, showForm } from '../ui/form';
 import { Facts, Notice } from '../ui/parts';
 import { useAnswer, useChoices } from '../ui/view';
@@ -14,14 +20,11 @@ import { workFacts } from '../work/facts';
 import { MountsField } from '../work/mounts';
 import { VariablesField } from '../work/variables';
 import { type Draft, taskDraft, toRequest } from './draft';
+import { CacheFields, type Part, PlacementFields, RecoveryFields, RunFields } from './foldedFields';
+import { magicLine } from './magicLine';
 import { openTask } from './TaskView';
 
 const OFFERED = 50;
-
-interface Part {
-  form: Form<Draft>;
-  earlier: Task[];
-}
 
 /** The archived ones first, then the newest. */
 async function listEarlier(): Promise<Task[]> {
@@ -51,7 +54,7 @@ function EarlierField({ form, earlier }: Part) {
 }
 
 function ProgramFields({ form, earlier, here }: Part & { here: boolean }) {
-  const { kind, folder, like } = form.draft;
+  const { kind, folder } = form.draft;
   const listed = here && kind === 'script' && folder;
   const files = useAnswer(async () => (listed ? scriptsIn(folder) : []), String(listed)).value;
   const recent = earlier.map(task => task.spec.program).filter(program => program.kind === kind);
@@ -61,144 +64,45 @@ function ProgramFields({ form, earlier, here }: Part & { here: boolean }) {
     module: { label: trans.__('Module'), placeholder: 'package.train' },
     shell: { label: trans.__('Shell command'), placeholder: 'torchrun train.py' },
   };
-  const choices = Object.entries(kinds).map(([key, { label }]) => [key, label]);
   return (
-    <>
+    <Columns>
       <TextField {...kinds[kind]} suggestions={suggestions} {...form.bind('program')} />
-      <Columns>
-        <SelectField
-          label={trans.__('Run as')}
-          choices={choices as Choice<typeof kind>[]}
-          {...form.bind('kind')}
-        />
-        <SelectField
-          label={trans.__('Framework')}
-          choices={[
-            ['pytorch', 'PyTorch'],
-            ['deepspeed', 'DeepSpeed'],
-            ['megatron', 'Megatron'],
-            ['mpi', 'MPI'],
-            ['tensorflow', 'TensorFlow'],
-          ]}
-          {...form.bind('framework')}
-        />
-      </Columns>
       {kind !== 'shell' && (
         <TextField label={trans.__('Arguments')} placeholder="--lr 3e-4" {...form.bind('args')} />
       )}
-      <TextField
-        label={trans.__('Working folder')}
-        help={trans.__('The task runs in a copy of it, less what .gitignore and .xzignore name.')}
-        placeholder={like && trans.__('The files that %1 began with', like)}
-        {...form.bind('folder')}
-      />
-    </>
+    </Columns>
   );
 }
 
-function CacheFields({ form }: { form: Form<Draft> }) {
-  const modes = form.draft.mounts.map(mount => mount.mode);
+/** A notebook's own folder may be any, so the line names the working folder in full. */
+function MagicLine({ draft, machine }: { draft: Draft; machine?: Machine }) {
+  const root = machine ? '/work' : PageConfig.getOption('serverRoot');
+  const folder = draft.folder.startsWith('/') ? draft.folder : `${root}/${draft.folder}`;
+  const image = !machine && draft.image === 'host' ? '' : draft.image;
+  const label = machine
+    ? trans.__('The same from a notebook in %1', machine.name)
+    : trans.__('The same from a notebook');
+  let line: string;
+  try {
+    line = magicLine({ ...draft, image, folder: folder.replace(/\/\.?$/, '') });
+  } catch {
+    return null; // the form says what is wrong
+  }
   return (
-    <>
-      {(modes.includes('cache') || modes.includes('unpack')) && (
-        <CheckField label={trans.__('Update the cache first')} {...form.bind('refresh_cache')} />
+    <Field label={label}>
+      {({ id }) => (
+        <div className="jp-xz-row">
+          <output id={id} className="jp-xz-line" aria-live="off">
+            {line}
+          </output>
+          <IconButton
+            label={trans.__('Copy')}
+            icon={copyIcon}
+            run={() => Clipboard.copyToSystem(line)}
+          />
+        </div>
       )}
-      {modes.includes('unpack') && (
-        <TextField
-          label={trans.__('Encoding of names in zip files')}
-          help={trans.__('For zip files made on Windows, such as gbk for Chinese')}
-          suggestions={['gbk', 'big5', 'shift_jis', 'cp949', 'cp850']}
-          {...form.bind('zip_encoding')}
-        />
-      )}
-    </>
-  );
-}
-
-function RecoveryFields({ form, earlier }: Part) {
-  const ended = earlier.filter(task => task.finished_at).map(({ name }): Choice => [name, name]);
-  const none = trans.__('None');
-  return (
-    <>
-      <Columns>
-        <TextField
-          label={trans.__('Save output as model')}
-          placeholder={none}
-          {...form.bind('output')}
-        />
-        <SelectField
-          label={trans.__('Resume from task')}
-          choices={[['', none], ...ended]}
-          {...form.bind('resume')}
-        />
-      </Columns>
-      <Columns>
-        <TextField
-          label={trans.__('Output also at')}
-          placeholder="/opt/ml/output"
-          {...form.bind('output_path')}
-        />
-        <TextField
-          label={trans.__('Log folder')}
-          placeholder="/work/output/logs"
-          {...form.bind('log_dir')}
-        />
-      </Columns>
-      <Columns>
-        <TextField label={trans.__('Restarts without progress')} {...form.bind('max_restarts')} />
-        <TextField label={trans.__('Time to save before a stop')} {...form.bind('grace')} />
-      </Columns>
-      <Columns>
-        <TextField label={trans.__('Time limit')} placeholder={none} {...form.bind('time_limit')} />
-        <TextField label={trans.__('Hang timeout')} {...form.bind('hang_timeout')} />
-      </Columns>
-      <TextField
-        label={trans.__('Health check')}
-        help={trans.__('A shell command. When it fails, the task restarts.')}
-        placeholder={none}
-        {...form.bind('health_check')}
-      />
-    </>
-  );
-}
-
-function PlacementFields({ form }: { form: Form<Draft> }) {
-  return (
-    <>
-      <Columns>
-        <SelectField
-          label={trans.__('Priority')}
-          choices={[
-            ['low', trans.__('Low')],
-            ['normal', trans.__('Normal')],
-            ['high', trans.__('High')],
-            ['urgent', trans.__('Urgent')],
-          ]}
-          {...form.bind('priority')}
-        />
-        <TextField label={trans.__('Ports to open')} {...form.bind('ports')} />
-      </Columns>
-      <Columns>
-        <SelectField
-          label={trans.__('Placement')}
-          choices={[
-            ['', trans.__('Any')],
-            ['spread', trans.__('Spread out')],
-            ['bestfit', trans.__('Packed')],
-          ]}
-          {...form.bind('placement')}
-        />
-        <TextField label={trans.__('Only on these nodes')} {...form.bind('on')} />
-      </Columns>
-      <Columns>
-        <TextField label={trans.__('Shared memory')} {...form.bind('shm_size')} />
-        <TextField
-          label={trans.__('Network')}
-          help={trans.__('host, RDMA_RESOURCE=N or an attachment')}
-          {...form.bind('network')}
-        />
-      </Columns>
-    </>
+    </Field>
   );
 }
 
@@ -207,9 +111,9 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
   const inherited = (value?: string | null) =>
     value ? trans.__('As the machine (%1)', value) : undefined;
   const earlier = useChoices(listEarlier);
+  const { queue, flavor, folder, like, program } = form.draft;
   return (
     <>
-      {earlier.length > 0 && <EarlierField form={form} earlier={earlier} />}
       <ProgramFields form={form} earlier={earlier} here={(machine?.name ?? null) === thisMachine} />
       <Columns>
         <TextField
@@ -228,18 +132,23 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
           {...form.bind('name')}
         />
       </Columns>
-      {machine && !form.draft.like && (
-        <Notice level="info">
-          {trans.__('From the machine %1:', machine.name)}
-          <Facts facts={workFacts(machine)} />
-        </Notice>
-      )}
-      <Fold label={trans.__('Image, queue, mounts and variables')}>
+      <Columns>
+        <QueueField unset={inherited(machine?.queue)} {...form.bind('queue')} />
+        <FlavorField unset={inherited(machine?.spec.flavor)} {...form.bind('flavor')} />
+      </Columns>
+      <Room queue={queue || machine?.queue} flavor={flavor || machine?.spec.flavor} />
+      {earlier.length > 0 && <EarlierField form={form} earlier={earlier} />}
+      <Fold label={trans.__('Framework, command and working folder')}>
+        <RunFields form={form} />
+      </Fold>
+      <Fold label={trans.__('Image, mounts and variables')}>
+        {machine && !form.draft.like && (
+          <Notice level="info">
+            {trans.__('From the machine %1:', machine.name)}
+            <Facts facts={workFacts(machine)} />
+          </Notice>
+        )}
         <ImageField unset={inherited(machine?.image)} {...form.bind('image')} />
-        <Columns>
-          <QueueField unset={inherited(machine?.queue)} {...form.bind('queue')} />
-          <FlavorField unset={inherited(machine?.spec.flavor)} {...form.bind('flavor')} />
-        </Columns>
         <MountsField forTask {...form.bind('mounts')} />
         <CacheFields form={form} />
         <VariablesField {...form.bind('env')} />
@@ -251,6 +160,7 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
       <Fold label={trans.__('Priority, ports and placement on a cluster')}>
         <PlacementFields form={form} />
       </Fold>
+      {program.trim() && (folder || !like) && <MagicLine draft={form.draft} machine={machine} />}
     </>
   );
 }
@@ -264,17 +174,22 @@ export async function startTraining(from = thisMachine, like?: Task): Promise<vo
   const program = script?.split('/').at(-1) ?? '';
   const defaults = machine ? {} : { image: 'host', queue: 'local' };
   let started: string | null = null;
+  const send = (draft: Draft, over = {}, how?: Options) => {
+    const request = toRequest(draft);
+    const json = { ...request, machine: request.folder === null ? null : from, ...over };
+    return draft.like ? tasks.resubmit(draft.like, json, how) : tasks.create(json, how);
+  };
   await showForm<Draft>({
     title: trans.__('Start training'),
     accept: trans.__('Start'),
     initial: like ? taskDraft(like) : { ...taskDraft(), ...defaults, program, folder },
     fields: form => <Fields form={form} machine={machine} />,
-    submit: async draft => {
-      const request = toRequest(draft);
-      const machine = request.folder === null ? null : from;
-      const send = draft.like ? tasks.resubmit.bind(null, draft.like) : tasks.create;
-      started = (await send({ ...request, machine })).name;
+    // With no folder, since only a start needs the files.
+    check: draft => {
+      const unsent = draft.folder || !draft.like ? { snapshot: 'unsent', folder: null } : {};
+      return send({ ...draft, program: draft.program.trim() || 'x' }, unsent, DRY_RUN);
     },
+    submit: async draft => (started = (await send(draft)).name),
   });
   if (started) {
     openTask(started);

@@ -109,3 +109,14 @@ export function MoreButton({ name, actions }: { name: string; actions: Action[] 
     </Button>
   );
 }
+
+/** The title of a page, with the actions that are possible now. */
+export function Heading({ title, actions }: { title: string; actions: Action[] }) {
+  return (
+    <div className="jp-xz-toolbar">
+      <h2>{title}</h2>
+      <span className="jp-xz-last" />
+      {actions.map(action => !action.disabled && <ActionButton key={action.label} {...action} />)}
+    </div>
+  );
+}

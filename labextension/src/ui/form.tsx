@@ -5,7 +5,7 @@ import React, { useEffect, useRef, useState } from 'react';
 import { XzError } from '../api/request';
 import { trans } from '../text';
 import { Bar, Notice } from './parts';
-import { View } from './view';
+import { useAnswer, View } from './view';
 
 /** What a field needs to show and change one value of a draft. */
 export interface Binding<T> {
@@ -38,22 +38,53 @@ interface Options<Draft> {
   destructive?: boolean;
   initial: Draft;
   fields: (form: Form<Draft>) => React.ReactNode;
+  /** Runs as the user types, and throws what `submit` would. By default, it checks a name. */
+  check?: (draft: Draft) => unknown;
   submit: (draft: Draft, submission: Submission) => Promise<unknown>;
 }
 
 interface Status {
   error?: Error;
+  /** The draft that was refused. */
+  of?: unknown;
   progress?: React.ComponentProps<typeof Bar>;
 }
 
+const NAME = /^([\p{L}\p{N}][\p{L}\p{N}\p{M}_.-]{0,127})?$/u;
+
+export function checkName(draft: unknown): void {
+  if (!NAME.test((draft as { name?: string }).name?.trim() ?? '')) {
+    const rule = trans.__(
+      'A name has letters, digits, _, - or . and starts with a letter or digit.',
+    );
+    throw new XzError(rule, 'bad_input', 'name');
+  }
+}
+
+/** What is wrong with a draft that has been changed. It stays until the next is checked. */
+function useProblem<Draft>({ check = checkName, initial }: Options<Draft>, draft: Draft) {
+  const answer = useAnswer(
+    async () => (draft !== initial && (await check(draft)), true),
+    JSON.stringify(draft),
+  );
+  const last = useRef<Error>();
+  if (answer.error ?? answer.value) {
+    last.current = answer.error;
+  }
+  return last.current;
+}
+
 function Body<Draft>(props: { options: Options<Draft>; status: Status; typed: { draft: Draft } }) {
-  const { error, progress } = props.status;
+  const { progress } = props.status;
   const [draft, setDraft] = useState(props.options.initial);
+  const error = props.status.of === draft ? props.status.error : undefined;
+  const problem = useProblem(props.options, draft);
+  const shown = error ?? problem;
   const fields = useRef<HTMLFieldSetElement>(null);
   props.typed.draft = draft;
 
   useEffect(() => {
-    const field = fields.current?.querySelector<HTMLElement>('[aria-invalid="true"]');
+    const field = error && fields.current?.querySelector<HTMLElement>('[aria-invalid="true"]');
     field?.closest('details')?.setAttribute('open', '');
     field?.focus();
   }, [error]);
@@ -61,7 +92,7 @@ function Body<Draft>(props: { options: Options<Draft>; status: Status; typed: { 
   const bind: Form<Draft>['bind'] = key => ({
     value: draft[key],
     onChange: value => setDraft(old => ({ ...old, [key]: value })),
-    invalid: error instanceof XzError && error.field?.split('.')[0] === key,
+    invalid: shown instanceof XzError && shown.field?.split('.')[0] === key,
   });
   return (
     <>
@@ -69,6 +100,9 @@ function Body<Draft>(props: { options: Options<Draft>; status: Status; typed: { 
         {props.options.fields({ draft, bind })}
       </fieldset>
       {error && <Notice level="error">{error.message}</Notice>}
+      <div role="status">
+        {!error && problem && <Notice level="warning">{problem.message}</Notice>}
+      </div>
       {progress && <Bar {...progress} />}
     </>
   );
@@ -142,7 +176,7 @@ class FormDialog<Draft> extends Dialog<void> {
       await this.options.submit(this.state.draft, { signal: this.cancelled.signal, report });
       super.resolve(1);
     } catch (error) {
-      show({ error: error as Error });
+      show({ error: error as Error, of: this.state.draft });
     }
   }
 }

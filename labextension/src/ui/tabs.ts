@@ -1,12 +1,16 @@
 /** Views in the main area: one tab for each object. */
 import type { JupyterFrontEnd } from '@jupyterlab/application';
-import { MainAreaWidget } from '@jupyterlab/apputils';
+import { MainAreaWidget, WidgetTracker } from '@jupyterlab/apputils';
 import type React from 'react';
 import { xzIcon } from './icons';
 import { View } from './view';
 
 let shell: JupyterFrontEnd.IShell;
 const open = new Map<string, MainAreaWidget<View>>();
+
+/** The tabs that come back after a reload, and what each shows. */
+export const tracker = new WidgetTracker<MainAreaWidget<View>>({ namespace: 'jupyter-xz' });
+export const subjects = new WeakMap<object, { kind: string; name: string }>();
 
 export function setShell(value: JupyterFrontEnd.IShell): void {
   shell = value;
@@ -30,7 +34,9 @@ export function openTab(
     tab.content.title.icon = xzIcon;
     tab.disposed.connect(() => open.delete(id));
     open.set(id, tab);
+    subjects.set(tab, { kind, name });
     shell.add(tab, 'main');
+    void tracker.add(tab);
   }
   shell.activateById(id);
 }

@@ -87,6 +87,16 @@ export function useChoices<T>(read: () => Promise<T[]>, key = ''): T[] {
   return usePolled(read, key, 15_000).value ?? [];
 }
 
+/** `value`, once it has stopped changing. */
+export function useSettled<T>(value: T): T {
+  const [settled, settle] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => settle(value), 300);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return settled;
+}
+
 /** Read once for each `key`, for answers that are costly to work out. */
 export function useAnswer<T>(read: () => Promise<T>, key: string): Polled<T> {
   const [state, setState] = useState<Polled<T> & { key: string }>({ key });

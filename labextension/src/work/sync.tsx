@@ -67,23 +67,76 @@ function HeldDeletion(props: { machine: string } & SyncStatus['held'][number]) {
   );
 }
 
-function summary({ sync, mounts }: Machine): string {
+function Conflict({ machine, copy }: { machine: string; copy: string }) {
+  const original = copy.replace(/\.conflict-[^/]*-\d{8}T\d{6}Z(-cut)?(-\d+)?(?=[^/]*$)/, '');
+  const keep = (label: string, keep: 'mine' | 'theirs', loss: string) => (
+    <ActionButton
+      label={label}
+      run={() =>
+        confirm(label, label, loss, () => machines.sync(machine, { conflict: copy, keep }))
+      }
+    />
+  );
+  if (/\d{6}Z-cut[^/]*$/.test(copy)) {
+    return (
+      <Notice level="warning">
+        <p>{trans.__('A write to %1 was cut off. The last whole version is kept.', original)}</p>
+        {keep(trans.__('Delete the fragment'), 'theirs', trans.__('%1 is deleted.', copy))}
+      </Notice>
+    );
+  }
+  return (
+    <Notice level="warning">
+      <p title={copy}>
+        {trans.__(
+          '%1 changed both here and at its source. Your version lies beside it.',
+          original.replace('/work/mount/', ''),
+        )}
+      </p>
+      <div className="jp-xz-toolbar">
+        {keep(
+          trans.__('Keep mine'),
+          'mine',
+          trans.__(
+            'Your version replaces %1, here and at the source. The other is lost.',
+            original,
+          ),
+        )}
+        {keep(
+          trans.__('Keep theirs'),
+          'theirs',
+          trans.__('Your version, %1, is deleted here and at the source.', copy),
+        )}
+      </div>
+    </Notice>
+  );
+}
+
+export function needsAttention({ errors, held, conflicts }: SyncStatus): boolean {
+  return errors.length + held.length + conflicts.length > 0;
+}
+
+export function syncSummary({ sync, mounts }: Machine): string {
   if (sync.pending) {
     return trans._n('%1 change to upload', '%1 changes to upload', sync.pending);
   }
-  return sync.errors.length || sync.held.length
-    ? trans.__('Sync needs attention')
-    : trans._n('%1 mount, in sync', '%1 mounts, in sync', mounts.length);
+  if (needsAttention(sync)) {
+    return trans.__('Sync needs attention');
+  }
+  return mounts.length
+    ? trans._n('%1 mount, in sync', '%1 mounts, in sync', mounts.length)
+    : trans.__('No mounts');
 }
 
 export function MachineSync({ machine }: { machine: Machine }) {
   const { name, sync } = machine;
   const running = machine.state === 'running';
+  const offered = running ? 2 : 0; // conflicts with buttons. The rest move up.
   return (
     <>
       {(sync.pending > 0 || (running && machine.mounts.length > 0)) && (
         <Row>
-          <Hint>{summary(machine)}</Hint>
+          <Hint>{syncSummary(machine)}</Hint>
           {running && (
             <IconButton
               label={trans.__('Sync now')}
@@ -96,7 +149,10 @@ export function MachineSync({ machine }: { machine: Machine }) {
       {sync.held.map(held => (
         <HeldDeletion key={held.mount} machine={name} {...held} />
       ))}
-      <SyncProblems sync={sync} />
+      {sync.conflicts.slice(0, offered).map(copy => (
+        <Conflict key={copy} machine={name} copy={copy} />
+      ))}
+      <SyncProblems sync={{ ...sync, conflicts: sync.conflicts.slice(offered) }} />
     </>
   );
 }

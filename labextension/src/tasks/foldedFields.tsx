@@ -1,0 +1,154 @@
+/** The parts of a task's form that most people leave alone. */
+import React from 'react';
+import type { Task } from '../api/types';
+import { trans } from '../text';
+import { CheckField, type Choice, Columns, SelectField, TextField } from '../ui/fields';
+import type { Form } from '../ui/form';
+import type { Draft } from './draft';
+
+export interface Part {
+  form: Form<Draft>;
+  earlier: Task[];
+}
+
+export function RunFields({ form }: { form: Form<Draft> }) {
+  const { like } = form.draft;
+  return (
+    <>
+      <Columns>
+        <SelectField
+          label={trans.__('Run as')}
+          choices={[
+            ['script', trans.__('Script')],
+            ['module', trans.__('Module')],
+            ['shell', trans.__('Shell command')],
+          ]}
+          {...form.bind('kind')}
+        />
+        <SelectField
+          label={trans.__('Framework')}
+          choices={[
+            ['pytorch', 'PyTorch'],
+            ['deepspeed', 'DeepSpeed'],
+            ['megatron', 'Megatron'],
+            ['mpi', 'MPI'],
+            ['tensorflow', 'TensorFlow'],
+          ]}
+          {...form.bind('framework')}
+        />
+      </Columns>
+      <TextField
+        label={trans.__('Working folder')}
+        help={trans.__('The task runs in a copy of it, less what .gitignore and .xzignore name.')}
+        placeholder={like && trans.__('The files that %1 began with', like)}
+        {...form.bind('folder')}
+      />
+    </>
+  );
+}
+
+export function CacheFields({ form }: { form: Form<Draft> }) {
+  const modes = form.draft.mounts.map(mount => mount.mode);
+  return (
+    <>
+      {(modes.includes('cache') || modes.includes('unpack')) && (
+        <CheckField label={trans.__('Update the cache first')} {...form.bind('refresh_cache')} />
+      )}
+      {modes.includes('unpack') && (
+        <TextField
+          label={trans.__('Encoding of names in zip files')}
+          help={trans.__('For zip files made on Windows, such as gbk for Chinese')}
+          suggestions={['gbk', 'big5', 'shift_jis', 'cp949', 'cp850']}
+          {...form.bind('zip_encoding')}
+        />
+      )}
+    </>
+  );
+}
+
+export function RecoveryFields({ form, earlier }: Part) {
+  const ended = earlier.filter(task => task.finished_at).map(({ name }): Choice => [name, name]);
+  const none = trans.__('None');
+  return (
+    <>
+      <Columns>
+        <TextField
+          label={trans.__('Save output as model')}
+          placeholder={none}
+          {...form.bind('output')}
+        />
+        <SelectField
+          label={trans.__('Resume from task')}
+          choices={[['', none], ...ended]}
+          {...form.bind('resume')}
+        />
+      </Columns>
+      <Columns>
+        <TextField
+          label={trans.__('Output also at')}
+          placeholder="/opt/ml/output"
+          {...form.bind('output_path')}
+        />
+        <TextField
+          label={trans.__('Log folder')}
+          placeholder="/work/output/logs"
+          {...form.bind('log_dir')}
+        />
+      </Columns>
+      <Columns>
+        <TextField label={trans.__('Restarts without progress')} {...form.bind('max_restarts')} />
+        <TextField label={trans.__('Time to save before a stop')} {...form.bind('grace')} />
+      </Columns>
+      <Columns>
+        <TextField label={trans.__('Time limit')} placeholder={none} {...form.bind('time_limit')} />
+        <TextField label={trans.__('Hang timeout')} {...form.bind('hang_timeout')} />
+      </Columns>
+      <TextField
+        label={trans.__('Health check')}
+        help={trans.__('A shell command. When it fails, the task restarts.')}
+        placeholder={none}
+        {...form.bind('health_check')}
+      />
+    </>
+  );
+}
+
+export function PlacementFields({ form }: { form: Form<Draft> }) {
+  return (
+    <>
+      <Columns>
+        <SelectField
+          label={trans.__('Priority')}
+          choices={[
+            ['low', trans.__('Low')],
+            ['normal', trans.__('Normal')],
+            ['high', trans.__('High')],
+            ['urgent', trans.__('Urgent')],
+          ]}
+          {...form.bind('priority')}
+        />
+        <TextField label={trans.__('Ports to open')} {...form.bind('ports')} />
+      </Columns>
+      <Columns>
+        <SelectField
+          label={trans.__('Placement')}
+          choices={[
+            ['', trans.__('Any')],
+            ['spread', trans.__('Spread out')],
+            ['bestfit', trans.__('Packed')],
+          ]}
+          {...form.bind('placement')}
+        />
+        <TextField label={trans.__('Only on these nodes')} {...form.bind('on')} />
+      </Columns>
+      <Columns>
+        <TextField label={trans.__('Shared memory')} {...form.bind('shm_size')} />
+        <TextField
+          label={trans.__('Network')}
+          help={trans.__('host, RDMA_RESOURCE=N or an attachment')}
+          {...form.bind('network')}
+        />
+      </Columns>
+    </>
+  );
+}
