@@ -1,28 +1,30 @@
 """The task manager as its history and its logs grow, and at rest.
 
-pages  a page of tasks with 10,000 stored, beside the same with 1,000
-tail   the tail of a log of 1 GiB, beside that of one of 1 MiB
-idle   the share of a core that the hub and each agent use while nothing happens
+pages    a page of tasks with 10,000 stored, beside the same with 1,000
+tail     the tail of a log of 1 GiB, beside that of one of 1 MiB
+sidebar  in Chromium: the list with 1,000 tasks beside 50, and a log of a million lines beside 1,000
+idle     the share of a core that the hub and each agent use while nothing happens
 """
 
 import argparse
-import json
-import sqlite3
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
 
+from tests.support.browser import Lab, chromium, in_lab
+from tests.support.history import copy_task, lengthen_log
 from tests.support.hub import new_hub
 from tests.support.work import agents, await_state, machine
 
-_ROUNDS = 41
+_ROUNDS = 21
 _IDLE_SECONDS = 30
 _PAGES: dict[str, dict[str, object]] = {
     "the first page": {},
@@ -61,11 +63,7 @@ def pages(stack: ExitStack, folder: Path) -> None:
     """The history is copies of the record of one real task."""
     hubs = [_seeded(stack, folder / name) for name in ("few", "many")]
     for hub, count in zip(hubs, (1_000, 10_000), strict=True):
-        hub.kill()
-        with closing(sqlite3.connect(hub.home / "hub.db")) as db, db:
-            [[_, kind, owner, _, at, *rest]] = db.execute("SELECT * FROM workloads")
-            rows = [[f"{n:x}", kind, owner, f"run-{n}", at - n, *rest] for n in range(1, count)]
-            db.executemany(f"INSERT INTO workloads VALUES ({','.join('?' * len(rows[0]))})", rows)
+        copy_task(hub, "seed", count - 1)
     for title, query in _PAGES.items():
         calls = [partial(h.api.call, "GET", "tasks", params=query | {"limit": 50}) for h in hubs]
         _compare(f"50 tasks of 10,000 and of 1,000, {title}", *calls)
@@ -75,13 +73,38 @@ def tail(stack: ExitStack, folder: Path) -> None:
     calls = []
     for name, mebibytes in (("short", 1), ("long", 1024)):
         hub = _seeded(stack, folder / name)
-        [log] = hub.home.glob("tasks/*/nodes/*/logs.jsonl")
-        entry = json.loads(log.read_bytes().splitlines()[-1])
-        line = json.dumps(entry | {"text": "step 1000 loss 0.1234 " * 3}).encode() + b"\n"
-        with log.open("ab") as file:
-            file.writelines(line * (2**20 // len(line)) for _ in range(mebibytes))
+        # With what is stored beside it, a line takes 1 KiB.
+        lengthen_log(hub, repeat("step 1000 loss 0.1234 " * 42, 1024 * mebibytes))
         calls.append(partial(hub.api.call, "GET", "tasks/seed/logs", params={"tail": 100}))
     _compare("The last 100 lines of 1 GiB and of 1 MiB", *calls)
+
+
+def sidebar(stack: ExitStack, folder: Path) -> None:
+    browser, lists, logs = stack.enter_context(chromium()), [], []
+
+    def show_list(lab: Any) -> None:
+        lab.show("Machines")
+        lab.show("Tasks")
+        lab.page.wait_for_function("document.querySelectorAll('.jp-xz-card').length === 50")
+
+    def show_log(lab: Any) -> None:
+        for title in ("Overview", "Logs"):
+            lab.view.get_by_role("tab", name=title).click()
+        lab.page.wait_for_function("document.querySelector('.jp-xz-log-line')")
+
+    for name, tasks, lines in (("few", 50, 1000), ("many", 1000, 10**6)):
+        hub = _seeded(stack, folder / name)
+        lengthen_log(hub, (f"step {n} loss 0.1234" for n in range(lines)))
+        copy_task(hub, "seed", tasks - 1)
+        stack.enter_context(in_lab(hub))
+        page = stack.enter_context(browser.new_page())
+        page.goto(f"{hub.url}lab?token={hub.token}")
+        show_list(lab := Lab(page))
+        lab.press(lab.card("seed"), "seed")
+        lists.append(partial(show_list, lab))
+        logs.append(partial(show_log, lab))
+    _compare("Showing the sidebar's list, of 1,000 tasks and of 50", *lists)
+    _compare("Showing a log, of a million lines and of 1,000", *logs)
 
 
 def _rest(processes: dict[str, psutil.Process]) -> None:
@@ -111,7 +134,7 @@ def idle(stack: ExitStack, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (pages, tail, idle)}
+    parts = {part.__name__: part for part in (pages, tail, sidebar, idle)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

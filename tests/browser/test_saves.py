@@ -9,7 +9,7 @@ from tests.support.wheels import make_wheel
 
 
 def expect_toast(lab, text):
-    expect(lab.page.locator(".jp-toast-message", has_text=text)).to_be_visible()
+    expect(lab.toast(text)).to_be_visible()
 
 
 @pytest.mark.slow
@@ -24,6 +24,7 @@ def test_a_package_travels_in_an_image_and_in_a_hand_off(lab, hub, tmp_path):
 
     inside.show("Tasks")
     inside.press(inside.card("maker"), "Start training")
+    inside.unfold("Image, mounts")
     expect(inside.dialog).to_contain_text("From the machine maker")
     inside.fill({"Script": "use.py", "Name": "carried"})
     inside.picture("task-form-machine")

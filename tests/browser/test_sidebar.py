@@ -117,7 +117,8 @@ def test_a_task_is_started_followed_stopped_and_deleted(lab, hub):
     with tarfile.open(download.value.path()) as tar:
         assert {"0.txt", "1.txt"} <= set(tar.getnames())
 
-    lab.press(lab.view, "Delete")
+    lab.press(lab.view, "More actions for talk")
+    lab.menu("Delete")
     lab.accept("Delete")
     expect(lab.view).to_have_count(0)
     expect(lab.card("talk")).to_have_count(0)
@@ -161,7 +162,7 @@ def test_a_hidden_panel_is_silent_and_a_lost_connection_heals(lab, hub):
         page.evaluate("fetch('api')")
         return len(asked)
 
-    assert requests_in_a_minute() == 0
+    wait_for(lambda: requests_in_a_minute() == 0)  # a new page looks once for active tasks
     lab.show("Compute")
     expect(lab.sidebar).to_contain_text("Queues")
     wait_for(requests_in_a_minute)

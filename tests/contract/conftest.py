@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import ADDRESS, new_cluster
-from tests.support.containers import BASE_IMAGE, container_engine, run
+from tests.support.containers import BASE_IMAGE, TOOLS, container_engine, run
 from tests.support.hub import Hub, new_hub
 
 
@@ -82,6 +82,7 @@ PARAMS = [pytest.param(n, marks=[pytest.mark.cluster] * (n == "kubernetes")) for
 def site(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     env = {"HOME": str(folder), "HUB_ONLY": "a variable that no node may inherit"}
+    env["XZ_TOOLBOX"] = str(TOOLS / "toolbox")
     with RUNTIMES[request.param](folder, env) as site:
         yield site
 

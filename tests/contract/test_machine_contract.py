@@ -1,5 +1,7 @@
 """What a machine does on every runtime."""
 
+import json
+
 import httpx
 import psutil
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from tests.support import wait_for
 from tests.support.containers import run
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, minio
+from tests.support.vscode import NO_GALLERY, with_code_server
 
 SECRET = "canary-5f3a9c"
 
@@ -140,3 +143,25 @@ def test_a_cache_is_private_and_goes_with_its_machine(site, dev, daemon):
     assert len(list((site.hub.home / "machines").iterdir())) == 1
     wait_for(lambda: not any((site.hub.home / "tmp").glob("*/cache")))
     assert site.shell(dev, "test ! -e of-the-other; cat /work/share/note") == "from-other\n"
+
+
+def test_a_vscode_machine_serves_it_and_a_kernel(site):
+    with_code_server()
+    site.start("editor", "--ide=vscode", NO_GALLERY)
+    url, token = site.hub.machine("editor")["url"], {"Authorization": f"token {site.hub.token}"}
+    assert "workbench.js" in httpx.get(url, headers=token, follow_redirects=True, timeout=60).text
+    assert not httpx.get(url).is_success
+    # The relay that the extension starts for a notebook, found as the extension finds it.
+    order = {"type": "execute_request", "id": "1", "content": {"code": "6 * 7", "silent": False}}
+    script = f"""
+import json, psutil, subprocess
+environs = (p.info["environ"] or {{}} for p in psutil.process_iter(["environ"]))
+env = next(e for e in environs if "XZ_VSCODE" in e and e["XZ_MACHINE"] == "editor")
+command = [*json.loads(env["XZ_VSCODE"])["kernel"], "/work/cache"]
+with subprocess.Popen(command, env=env, stdin=-1, stdout=-1, text=True) as relay:
+    print({json.dumps(order)!r}, file=relay.stdin, flush=True)
+    print(next(line for line in relay.stdout if "execute_result" in line))
+"""
+    answer = site.hub.xz("machine", "exec", "editor", "--", "python", "-c", script).stdout
+    assert json.loads(answer)["content"]["data"] == {"text/plain": "42"}
+    site.hub.xz("machine", "delete", "editor", "--yes")

@@ -71,6 +71,8 @@ def install(source, prefix):
     where = "import jupyter_xz; print(jupyter_xz.__file__)"
     assert run(prefix / "bin/python", "-c", where, cwd=prefix).startswith(str(prefix))
     assert_data_files(prefix)
+    assert Path(run(prefix / "bin/jupyter-xz", "vsix").strip()).is_file()
+    assert list(prefix.glob("lib/*/site-packages/jupyter_xz/locale/zh_CN/*/*.json"))
 
 
 def assert_runs_the_quickstart(prefix, folder):

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
@@ -16,6 +16,17 @@ from tests.support.hub import SCRIPTS, new_hub
 
 PATIENCE = 120_000  # ms
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
+SERIOUS_FINDINGS = """async () => {
+    const shown = [...document.querySelectorAll('.jp-xz')].filter(node => node.checkVisibility());
+    const ours = shown.filter(node => node.closest('.jp-Dialog'));
+    const include = document.querySelector('.jp-Dialog') ? ours : shown;
+    const how = { resultTypes: ['violations'], iframes: false };
+    const { violations } = include.length ? await axe.run({ include }, how) : { violations: [] };
+    return violations
+        .filter(({ impact }) => ['serious', 'critical'].includes(impact))
+        .map(({ id, nodes }) => [id, nodes[0].html, nodes[0].failureSummary]);
+}"""
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -37,6 +48,42 @@ def chromium():
 
 
 @contextmanager
+def watched(browser, hub, **options):
+    """A context that fails on an error in a console, or a request to another host."""
+    usual = {"viewport": {"width": 1280, "height": 800}, "locale": "en-US"}
+    context = browser.new_context(**usual | options)
+    context.set_default_timeout(PATIENCE)
+    origin, problems = hub.url.removesuffix("base/"), []
+
+    def check_error(event):
+        if "extensions/jupyter-xz/" in (event.error.stack or ""):
+            problems.append(event.error.stack)
+
+    def check_console(message):
+        # Chromium itself logs each request that fails, such as a form's with bad input.
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            problems.append(f"{message.text} at {message.location['url']}")
+
+    def check_request(sent):
+        if sent.url.startswith("http") and not sent.url.startswith(origin):
+            problems.append(sent.url)
+
+    context.on("weberror", check_error)
+    context.on("console", check_console)
+    context.on("request", check_request)
+    with closing(context):
+        yield context
+    assert not problems
+
+
+def prefer(hub, plugin, settings):
+    """Set the user's preferences for one of JupyterLab's plugins."""
+    folder = Path(hub.env["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab")
+    (file := folder / f"{plugin}.jupyterlab-settings").parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(settings))
+
+
+@contextmanager
 def lab_hub(folder):
     with new_hub(folder) as hub, in_lab(hub):
         yield hub
@@ -47,10 +94,7 @@ def in_lab(hub):
     """Run the hub inside `jupyter lab`, under a base URL. `hub.root` is its file browser's root."""
     hub.root = hub.folder / "root"
     hub.root.mkdir()
-    settings = Path(hub.env["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab")
-    news = settings / "apputils-extension/notification.jupyterlab-settings"
-    news.parent.mkdir(parents=True)
-    news.write_text(json.dumps({"fetchNews": "false", "checkForUpdates": False}))
+    prefer(hub, "apputils-extension/notification", {"fetchNews": "false", "checkForUpdates": False})
     options = [
         "--no-browser",
         "--allow-root",
@@ -176,6 +220,22 @@ class Lab:
     def run(self, source):
         return self.output(self.begin(source))
 
+    def command(self, label):
+        self.page.keyboard.press("Control+Shift+C")
+        self.page.keyboard.insert_text(label)
+        self.page.locator(".lm-CommandPalette-item", has_text=label).first.click()
+
+    def toast(self, text):
+        return self.page.locator(".jp-toast-message", has_text=text)
+
     def picture(self, name):
-        if folder := os.environ.get("SCREENSHOTS"):
-            self.page.screenshot(path=Path(folder, f"{name}.png"))
+        """Check what our panels show with axe-core. With $SCREENSHOTS, keep a picture there."""
+        picture(self.page, name)
+        if not self.page.evaluate("'axe' in window"):
+            self.page.evaluate(AXE.read_text())
+        assert self.page.evaluate(SERIOUS_FINDINGS) == [], name
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"))
