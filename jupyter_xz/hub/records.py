@@ -160,7 +160,7 @@ class Records(Generic[S]):
     def insert(self, record: Record[S]) -> None:
         try:
             self._db.execute(
-                "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0, 0)",
+                "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0, 0, fold(?4))",
                 *(record.id, self.kind, self._owner, record.name, record.created_at),
                 *(_dump(record.spec), record.wish, _dump(record.status), record.active),
             )
@@ -209,8 +209,8 @@ class Records(Generic[S]):
     def respecify(self, record: Record[S]) -> None:
         try:
             self._db.execute(
-                "UPDATE workloads SET name = ?, spec = ?, serial = serial + 1, wish = 'stop',"
-                " due_at = 0 WHERE id = ?",
+                "UPDATE workloads SET name = ?1, folded = fold(?1), spec = ?2, due_at = 0,"
+                " serial = serial + 1, wish = 'stop' WHERE id = ?3",
                 *(record.name, _dump(record.spec), record.id),
             )
         except sqlite3.IntegrityError as error:

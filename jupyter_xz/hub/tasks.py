@@ -140,7 +140,7 @@ class Tasks(Workloads[TaskSpec]):
         conditions: dict[str, object] = {
             "active = ?": {"active": True, "finished": False}.get(which),
             "archived = ?": which == "archived" or None,
-            "instr(fold(name), ?)": name.strip().casefold() or None,
+            "instr(folded, ?)": name.strip().casefold() or None,
             "json_extract(spec, '$.queue') = ?": queue or None,
             "created_at >= ?": since,
             "created_at < ?": until,

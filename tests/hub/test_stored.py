@@ -24,6 +24,7 @@ def test_the_home_of_release_0_1(tmp_path):
     with new_hub(tmp_path) as hub:
         assert (hub.task("done")["state"], lines(hub, "done")) == ("succeeded", ["hello"])
         assert len(hub.api.call("GET", "tasks/done/events")) == 4
+        assert [task["name"] for task in hub.json("task", "list", "--name=ON")] == ["done"]
         assert hub.api.call("GET", "queues/team")["flavor"] == "small"
         assert "registry.example.com/team/tool:v1" in hub.xz("image", "show", "tool").stdout
         hub.xz("task", "output", "done", "output")

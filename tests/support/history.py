@@ -10,10 +10,11 @@ def copy_task(hub, name, count):
     """Add `count` older records like this one, called run-1 and so on."""
     hub.xz("shutdown")  # it keeps its database to itself
     with closing(sqlite3.connect(hub.home / "hub.db", timeout=30)) as db, db:
-        [[_, kind, owner, _, at, *rest]] = db.execute(
+        [[_, kind, owner, _, at, *rest, _]] = db.execute(
             "SELECT * FROM workloads WHERE name = ?", [name]
         )
-        rows = [[f"{n:x}", kind, owner, f"run-{n}", at - n, *rest] for n in range(1, count + 1)]
+        names = {n: f"run-{n}" for n in range(1, count + 1)}
+        rows = [[f"{n:x}", kind, owner, new, at - n, *rest, new] for n, new in names.items()]
         db.executemany(f"INSERT INTO workloads VALUES ({','.join('?' * len(rows[0]))})", rows)
 
 
