@@ -24,6 +24,7 @@ from jupyter_xz.specs.tasks import LOGS, TaskSpec
 from jupyter_xz.specs.units import parse_duration
 
 HEARTBEAT_SECONDS = 0.5
+QUIET_SECONDS = 1.5  # between the reports of a running node that has no news
 POLL_SECONDS = 0.03
 
 
@@ -77,7 +78,7 @@ class TaskNode(Node):
         self.mounts.done_with = self._peers.state.ending not in (None, "stopped")
 
     def _take_part(self, environment: Environment) -> None:
-        peers, told, due = self._peers, None, 0.0
+        peers, told, told_at, progress = self._peers, None, 0.0, None
         while True:
             peers.changed.clear()
             state = peers.state
@@ -87,9 +88,11 @@ class TaskNode(Node):
             busy = self._busy()
             report = self._report(state, busy)
             news = (report.phase, report.outcome, state.serial, peers.members, peers.stop_wanted)
-            if news != told or time.monotonic() > due:
+            quiet = state.action == "run" and busy and report.progress == progress
+            pause = QUIET_SECONDS if quiet else HEARTBEAT_SECONDS
+            if news != told or time.monotonic() > told_at + pause:
                 heard = peers.report(report)
-                told, due = news, time.monotonic() + HEARTBEAT_SECONDS
+                told, told_at, progress = news, time.monotonic(), report.progress
                 leaving = self.stopping.is_set() and not (peers.stop_wanted and heard)
                 if not busy and leaving:
                     return

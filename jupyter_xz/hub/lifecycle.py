@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Generic
 
 from jupyter_xz.hub.cluster.objects import delete_claims
-from jupyter_xz.hub.records import ACTIVE, OnCluster, Record, Records, S
+from jupyter_xz.hub.records import ACTIVE, OnCluster, Record, Records, S, Status
 from jupyter_xz.specs.errors import Outage, XzError
 from jupyter_xz.specs.gang import Ending
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
 
 RETRY_SECONDS = 10
+_SOON_SECONDS = 0.1  # between the steps of work that is starting or stopping
+_STEADY_SECONDS = 0.5
+_QUIET_SECONDS = 3  # between those of running work that has had no news for `_CALM_SECONDS`
+_CALM_SECONDS = 10
 _WAITING = "What is shown may be out of date. "
 _LONGEST_PAUSE = 30  # before a task that found no room tries again
 
@@ -27,22 +31,31 @@ class Lifecycle(ABC, Generic[S]):
     def __init__(self, hub: "Hub", records: Records[S]) -> None:
         self.hub = hub
         self.records = records
+        self._news: dict[str, tuple[Status, float]] = {}  # of running work, with when it came
 
-    def step(self, key: str) -> bool:
-        """Take one step, and say whether the next should follow soon."""
-        record = self.records.by_id(key)
+    def step(self, key: str) -> float:
+        """Take one step, and say how many seconds the next should wait."""
+        record, (known, since) = self.records.by_id(key), self._news.pop(key, (None, 0))
         if record is None:
-            return False
+            return _STEADY_SECONDS
         try:
-            return self._step(record)
+            if self._step(record):
+                return _SOON_SECONDS
         except Outage as error:
             record.status.notices = [*_without_outage(record.status.notices), _WAITING + str(error)]
             if record.status.state in ("queued", "starting", "scheduling"):
                 record.status.reason = str(error)
             self.records.save(record, 0 if record.active else time.time() + RETRY_SECONDS)
-            return False
+            return _STEADY_SECONDS
+        if record.status.state != "running":
+            return _STEADY_SECONDS
+        now = time.monotonic()
+        since = since if record.status == known else now
+        self._news[key] = record.status, since
+        return _QUIET_SECONDS if now > since + _CALM_SECONDS else _STEADY_SECONDS
 
     def _step(self, record: Record[S]) -> bool:
+        """Say whether the next step should follow soon."""
         status = record.status
         status.notices = _without_outage(status.notices)
         if status.state not in ACTIVE:

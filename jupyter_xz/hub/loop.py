@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from jupyter_xz.hub.db import Database
 
-SOON_SECONDS = 0.1
-STEADY_SECONDS = 0.5
 IDLE_SECONDS = 30
 
 
@@ -17,7 +15,7 @@ class Loop:
     """Steps each due record. Steps run side by side, but never two of the same record."""
 
     def __init__(
-        self, db: Database, steps: Mapping[str, Callable[[str], bool]], log: logging.Logger
+        self, db: Database, steps: Mapping[str, Callable[[str], float]], log: logging.Logger
     ) -> None:
         self._db = db
         self._steps = steps
@@ -32,7 +30,9 @@ class Loop:
     def start(self) -> None:
         self._thread.start()
 
-    def wake(self) -> None:
+    def wake(self, key: str = "") -> None:
+        """Look for new wishes, and cut short the pause of the record with this id."""
+        self._pauses.pop(key, None)
         self._woken.set()
 
     def close(self) -> None:
@@ -52,7 +52,7 @@ class Loop:
             "SELECT id, kind, serial, due_at FROM workloads WHERE due_at IS NOT NULL"
         )
         for key in set(self._pauses) - {row["id"] for row in rows}:
-            del self._pauses[key]
+            self._pauses.pop(key, None)
         delay: float = IDLE_SECONDS
         for key, kind, serial, due_at in rows:
             if key in self._busy:
@@ -68,7 +68,7 @@ class Loop:
 
     def _step(self, key: str, kind: str, serial: int) -> None:
         try:
-            pause = SOON_SECONDS if self._steps[kind](key) else STEADY_SECONDS
+            pause = self._steps[kind](key)
         except Exception:
             self._log.exception("A step of %s %s failed, and will be tried again", kind, key)
             pause = 5

@@ -16,5 +16,5 @@ _STATUS = TypeAdapter(SyncStatus)
 def sync_machine(hub: Hub, name: str, body: SyncRequest) -> SyncStatus:
     """Sync a running machine's mounts both ways, and confirm or undo a mass deletion."""
     reply = hub.machines.agent(name).call("POST", "sync", json=asdict(body))
-    hub.loop.wake()
+    hub.loop.wake(hub.machines.records.get(name).id)
     return _STATUS.validate_python(reply)
