@@ -25,12 +25,15 @@ from tests.support.hub import new_hub
 from tests.support.work import agents, await_state, machine
 
 _ROUNDS = 21
+_SETTLE_SECONDS = 15
 _IDLE_SECONDS = 30
 _PAGES: dict[str, dict[str, object]] = {
     "the first page": {},
     "finished": {"which": "finished"},
     "by state and queue": {"state": "succeeded", "queue": "local"},
     "by a name that one task has": {"name": "seed"},
+    "by a state that none is in": {"state": "failed"},
+    "by a queue that none is in": {"queue": "other"},
 }
 
 
@@ -108,7 +111,7 @@ def sidebar(stack: ExitStack, folder: Path) -> None:
 
 
 def _rest(processes: dict[str, psutil.Process]) -> None:
-    time.sleep(5)
+    time.sleep(_SETTLE_SECONDS)
     before = {name: sum(each.cpu_times()[:2]) for name, each in processes.items()}
     time.sleep(_IDLE_SECONDS)
     for name, each in processes.items():
