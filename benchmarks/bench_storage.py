@@ -287,8 +287,8 @@ def rescan(bench: Bench) -> None:
 
 
 def idle(bench: Bench) -> None:
-    """An agent with a mount beside one with none, for long enough to include the timer's syncs."""
-    hub, seconds = bench.hub, 55
+    """An agent with a mount beside one with none, over two periods of its timer."""
+    hub, seconds = bench.hub, 100
     with bench.machine("idle") as (_, files):
         _make_files(bench.folder / "idle", 5000, 100).rename(files / "idle")
         hub.xz("machine", "sync", "idle")

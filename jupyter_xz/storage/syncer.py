@@ -18,7 +18,7 @@ from jupyter_xz.storage.watch import Watcher
 
 FETCH_SECONDS = 15.0
 # In files a second. A large mount asks its source less often, so that idling costs the same.
-_FETCH_RATE = 200
+_FETCH_RATE = 100
 _SCAN_RATE = 5000  # where there are no file events
 _LONGEST_RETRY_SECONDS = 8
 _HANDOVER_SECONDS = 3
