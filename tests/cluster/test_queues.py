@@ -175,7 +175,6 @@ def test_a_task_of_another_user_has_its_ports_memory_and_claim(cluster, hub, tmp
     assert (
         "Only pods reach" in hub.xz("machine", "create", "m", "--storage=disk", check=False).stderr
     )
-    cluster.kubectl("delete", "pvc", "data", "--wait=false")
 
 
 def test_the_cluster_accepts_what_a_dry_run_prints(cluster, hub):

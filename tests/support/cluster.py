@@ -145,7 +145,8 @@ class Cluster:
             "accessModes": ["ReadWriteMany" if "TESTCLUSTER_DIR" in os.environ else "ReadWriteOnce"]
         }
         spec["resources"] = {"requests": {"storage": "1Gi"}}
-        body = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+        metadata = {"name": name, "labels": {"made-by": "test"}}
+        body = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata}
         self.kubectl("create", "-f-", input=json.dumps(body | {"spec": spec}))
 
     def add_queue(self, name, *options, queue=()):

@@ -48,7 +48,8 @@ def lines(hub, task, **only):
 def await_lines(hub, task, text, count=1, **only):
     def found():
         assert (state := hub.task(task))["state"] != "failed", state
-        return sum(text in line for line in lines(hub, task, **only)) >= count
+        # Two processes that share a pipe can leave their words in one line.
+        return sum(line.count(text) for line in lines(hub, task, **only)) >= count
 
     wait_for(found, 240, f"{count} of {text!r} from {task}", every=0.25)
 
