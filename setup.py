@@ -63,7 +63,8 @@ class BuildFrontend(Command):
             wanted = Path("package-lock.json").stat().st_mtime
             if not installed.exists() or installed.stat().st_mtime < wanted:
                 npm("ci", "--ignore-scripts", "--include=dev")
-            npm("run", "build")
+            for part in ("lab", "vscode"):  # the `npm` of a Node.js from a wheel cannot be nested
+                npm("run", f"build:{part}")
             with zipfile.ZipFile(VSIX, "w", zipfile.ZIP_DEFLATED) as package:
                 for path in [*map(Path("vscode").joinpath, VSIX_FILES), Path("LICENSE")]:
                     package.writestr(zipfile.ZipInfo(f"extension/{path.name}"), path.read_bytes())
