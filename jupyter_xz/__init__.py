@@ -10,11 +10,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jupyter_xz.client import Client, Task
     from jupyter_xz.specs.errors import TrainingError, XzError
+    from jupyter_xz.worker.callbacks import lightning_callback, trainer_callback
     from jupyter_xz.worker.metrics import log
     from jupyter_xz.worker.resume import Resume
 
 __version__ = "0.1.0"
-__all__ = ["Client", "Resume", "Task", "TrainingError", "XzError", "log"]
+__all__ = [
+    "Client",
+    "Resume",
+    "Task",
+    "TrainingError",
+    "XzError",
+    "lightning_callback",
+    "log",
+    "trainer_callback",
+]
 
 _MODULES = {
     "Client": "client",
@@ -22,7 +32,9 @@ _MODULES = {
     "Task": "client",
     "TrainingError": "specs.errors",
     "XzError": "specs.errors",
+    "lightning_callback": "worker.callbacks",
     "log": "worker.metrics",
+    "trainer_callback": "worker.callbacks",
 }
 
 

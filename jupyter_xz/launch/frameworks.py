@@ -9,6 +9,16 @@ from pathlib import Path
 from jupyter_xz.specs.runs import LED, Program, RunSpec
 
 REMOTE = Path(__file__).parents[1] / "worker" / "remote"
+_ACCELERATORS = (
+    "nvidia[0-9]*",
+    "dxg",
+    "kfd",
+    "dri/render*",
+    "accel*",
+    "davinci*",
+    "neuron*",
+    "vfio/[0-9]*",
+)
 
 
 def uses_torchrun(spec: RunSpec) -> bool:
@@ -51,9 +61,20 @@ def _for_deepspeed(word: str) -> str:
     return shlex.quote(word).replace(" ", "'$'\\x20''")
 
 
+def _for_libraries(spec: RunSpec, env: dict[str, str]) -> dict[str, str]:
+    """Without these, each rank of a Lightning script, or on CPUs of Accelerate, trains alone."""
+    if not uses_torchrun(spec) or spec.nproc * spec.nnodes == 1:
+        return {}
+    found = {"PL_TRAINER_DEVICES": str(spec.nproc), "PL_TRAINER_NUM_NODES": str(spec.nnodes)}
+    has_device = any(any(Path("/dev").glob(pattern)) for pattern in _ACCELERATORS)
+    if not has_device or env.get("CUDA_VISIBLE_DEVICES") == "":
+        found["ACCELERATE_USE_CPU"] = "true"
+    return found
+
+
 def variables(spec: RunSpec, env: dict[str, str]) -> dict[str, str]:
     """What to add to `env`."""
-    found: dict[str, str] = {}
+    found = {name: value for name, value in _for_libraries(spec, env).items() if name not in env}
     if spec.framework == "megatron" and spec.places:
         found |= {"NNODES": str(spec.nnodes), "NODE_RANK": str(spec.node_rank)}
         found |= dict.fromkeys(("GPUS_PER_NODE", "NPROC_PER_NODE"), str(spec.nproc))

@@ -23,9 +23,11 @@ class Alarm:
         self._handler: Any = signal.SIG_DFL
         self._descriptor = -1
         self._pipe = -1
+        self._alone = False
 
-    def arm(self, on_ring: Callable[[], None]) -> None:
-        """`on_ring` runs once, on a thread of its own."""
+    def arm(self, on_ring: Callable[[], None], *, alone: bool = False) -> None:
+        """`on_ring` runs once, on its own thread. With `alone`, no earlier handler runs."""
+        self._alone = alone
         if threading.current_thread() is not threading.main_thread():
             return  # only that thread may handle signals
         source, self._pipe = os.pipe()
@@ -49,7 +51,7 @@ class Alarm:
         # The signal may have gone to the whole process group. DataLoader's handler would then
         # report its dead workers by raising wherever we are, perhaps inside the optimizer.
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        if callable(self._handler):
+        if callable(self._handler) and not self._alone:
             self._handler(number, frame)
 
     def _listen(self, source: int, on_ring: Callable[[], None]) -> None:
