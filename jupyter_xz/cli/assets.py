@@ -7,13 +7,14 @@ import click
 
 from jupyter_xz.cli.options import F, options
 from jupyter_xz.cli.output import Columns, Row, confirm, json_option, report, yes_option
+from jupyter_xz.cli.sharing import share_command
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.specs.assets import Source, split_version
 from jupyter_xz.specs.errors import NotFound
 from jupyter_xz.specs.units import format_size
 
 _COLUMNS: Columns = {
-    "name": lambda asset: asset["name"] + (" *" if asset["favorite"] else ""),
+    "name": lambda asset: asset["ref"] + (" *" if asset["favorite"] else ""),
     "newest": lambda asset: asset["versions"][-1]["version"],
     "size": lambda asset: format_size(asset["versions"][-1]["size_bytes"]),
     "source": lambda asset: asset["versions"][-1]["source"],
@@ -122,4 +123,4 @@ def common_commands(kind: str) -> list[click.Command]:
         connect().call("DELETE", path, params={"version": version})
         report({"deleted": reference}, as_json)
 
-    return [list_, show, edit, favorite, delete]
+    return [list_, show, edit, favorite, share_command(kind, f"assets/{kind}"), delete]

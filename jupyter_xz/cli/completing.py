@@ -8,7 +8,8 @@ import click
 from jupyter_xz.specs.errors import XzError
 
 _ASSETS = {kind: f"assets/{kind}" for kind in ("dataset", "model", "code", "image")}
-_ROUTES = _ASSETS | {k: f"{k}s" for k in ("machine", "task", "queue", "flavor", "group", "storage")}
+_OTHERS = ("machine", "task", "queue", "flavor", "group", "storage", "user")
+_ROUTES = _ASSETS | {kind: f"{kind}s" for kind in _OTHERS}
 _KINDS = {"--resume": "task", "--output": "model", "--base": "image"}
 _NAMES_A_NEW_ONE = ("create", "add", "list")
 
@@ -74,5 +75,5 @@ def _names(kind: str) -> list[str]:
         if kind in _ROUTES and (named_address() or running_hub()):
             params = {"limit": 200} if kind == "task" else {}
             found = connect().call("GET", _ROUTES[kind], params=params, timeout=3)
-            return [item["name"] for item in found]
+            return [item.get("ref", item["name"]) for item in found]
     return []

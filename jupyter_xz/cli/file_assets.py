@@ -45,7 +45,7 @@ def _add(kind: str, name: str, source: str | None, follow_links: bool, spec: Row
     AssetSpec(name=name, **spec)  # so that a typing error costs no upload
     api = connect()
     if source is not None and os.path.exists(source):
-        if "storage" in spec:
+        if "/" not in spec.get("storage", "/"):  # a group's takes versions without being shown
             api.call("GET", f"storages/{segment(spec['storage'])}")
         path, params = f"assets/{kind}/{segment(name)}/upload", {"spec": json.dumps(spec)}
         asset: Row = api.call("POST", path, params=params, content=pack(Path(source), follow_links))
@@ -56,7 +56,7 @@ def _add(kind: str, name: str, source: str | None, follow_links: bool, spec: Row
             raise BadInput(
                 "Add the bucket with `jupyter xz storage add`, then give STORAGE:PREFIX."
             )
-        if not colon or not storage or "/" in storage:
+        if not colon or not storage or storage.count("/") > 1 or storage[0] in "./":
             raise BadInput(f"{source} does not exist. Give a local path, or STORAGE:PREFIX.")
         if spec.get("storage", storage) != storage:
             raise BadInput(f"{source} is registered where it lies, so leave out --storage.")

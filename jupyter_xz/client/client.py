@@ -18,7 +18,7 @@ class Client:
 
     def tasks(self) -> list[Task]:
         """Newest first."""
-        return [Task(task["name"], self._api) for task in self.request("GET", "tasks")]
+        return [Task(task["ref"], self._api) for task in self.request("GET", "tasks")]
 
     def task(self, name: str) -> Task:
         task = Task(name, self._api)

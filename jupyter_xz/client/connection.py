@@ -9,7 +9,7 @@ import httpx
 
 from jupyter_xz.client.discovery import ensure_hub
 from jupyter_xz.specs.address import API, Address, named_address
-from jupyter_xz.specs.errors import BadInput, Unavailable, XzError
+from jupyter_xz.specs.errors import BadInput, Forbidden, Unavailable, XzError
 
 _TIMEOUT = httpx.Timeout(None, connect=15)  # an upload, a sync or a save takes as long as it takes
 
@@ -92,10 +92,11 @@ def _open(address: Address) -> httpx.Client:
 
 def _error(response: httpx.Response) -> XzError:
     response.read()
-    if response.status_code == 403:
-        return XzError("The hub refused the token. Check XZ_TOKEN.")
     try:
-        return XzError.from_json(response.json())
+        error = XzError.from_json(response.json())
     except (ValueError, KeyError, AttributeError):
         status = f"{response.status_code} {response.reason_phrase}"
-        return Unavailable(f"The server answered {status}, as no hub does. Check XZ_URL.")
+        error = Unavailable(f"The server answered {status}, as no hub does. Check XZ_URL.")
+    if response.status_code == 403 and not isinstance(error, Forbidden):
+        return XzError("The hub refused the token. Check XZ_TOKEN, or run `jupyter xz login`.")
+    return error

@@ -10,6 +10,7 @@ from typing import Any
 
 import httpx
 
+from jupyter_xz.hub.sharing import Thing
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.nodes import AGENT_SOCKET
 from jupyter_xz.specs.wire import splice
@@ -54,9 +55,10 @@ class Agent:
 class Tunnel:
     """Carries a node's own requests to the hub, over connections that the hub opens."""
 
-    def __init__(self, agent: Agent, hub_socket: str, machine: str | None) -> None:
+    def __init__(self, agent: Agent, hub_socket: str, work: Thing, local: bool) -> None:
         self.agent = agent
-        self.machine = machine
+        self.work = work
+        self.local = local  # it runs on the hub's computer
         self._hub_socket = hub_socket
         self._closed = threading.Event()
         self._waiting: socket.socket | None = None

@@ -106,10 +106,12 @@ class AssetFiles:
                 raise Conflict(f"{name} already has a file {path!r}.", field="path")
             if asset["size_limit"]:
                 size = self._catalog.measure(row) + body.stat().st_size - (old.size if old else 0)
-                self._catalog.check_size(kind, AssetSpec(name=asset["name"]), size)
+                self._catalog.check_limit(kind, name, asset["size_limit"], size)
             with reading.read(str(body), wait_for_close=False) as (content, _):
                 content.mode = old.mode if old and old.mode != LINK_MODE else FILE_MODE
                 store.put(path, content, old.etag if old else None)
+        except (NotADirectoryError, IsADirectoryError):
+            raise Conflict(f"{path!r} is a folder, or lies in a file.", field="path") from None
         except OSError as error:
             raise XzError(f"{path} cannot be written: {explain(error)}") from None
         finally:

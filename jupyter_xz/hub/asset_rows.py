@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jupyter_xz.hub.db import Database
-from jupyter_xz.hub.storages import own_name
+from jupyter_xz.hub.sharing import Grants, Thing
 from jupyter_xz.specs.assets import (
     DATA_TYPES,
     AssetChange,
@@ -21,9 +21,10 @@ from jupyter_xz.specs.errors import BadInput, NotFound
 from jupyter_xz.specs.units import parse_size
 
 _ASSETS = (
-    "SELECT *, EXISTS (SELECT 1 FROM favorites WHERE asset_id = id AND favorites.owner = ?1) "
-    "AS favorite FROM assets WHERE owner = ?1"
+    "SELECT *, EXISTS (SELECT 1 FROM favorites WHERE asset_id = id AND favorites.owner = ?) "
+    "AS favorite FROM assets"
 )
+_IS_PRESET = "EXISTS (SELECT 1 FROM versions WHERE asset_id = assets.id AND source = 'Preset')"
 
 
 @dataclass(kw_only=True)
@@ -42,32 +43,48 @@ class Draft:
 
 
 class AssetRows:
-    def __init__(self, db: Database, owner: str) -> None:
+    """Those that one user can see."""
+
+    def __init__(self, db: Database, grants: Grants) -> None:
         self._db = db
-        self._owner = owner
+        self._grants = grants
+        self._owner = grants.user.name
+
+    def _select(self, rest: str, *values: object) -> list[sqlite3.Row]:
+        visible, mine = self._grants.visible()
+        return self._db.execute(
+            f"{_ASSETS} WHERE {visible} AND {rest}", self._owner, *mine, *values
+        )
 
     def every(self, kind: AssetKind | None) -> list[sqlite3.Row]:
-        return self._db.execute(
-            f"{_ASSETS} AND (?2 IS NULL OR kind = ?2) ORDER BY favorite DESC, name",
-            self._owner,
-            kind,
-        )
+        return self._select("kind = coalesce(?, kind) ORDER BY favorite DESC, name, owner", kind)
 
     def find(self, kind: AssetKind, name: str) -> sqlite3.Row | None:
-        rows = self._db.execute(
-            f"{_ASSETS} AND kind = ?2 AND name = ?3", self._owner, kind, own_name(name, self._owner)
-        )
+        rows = self._select("kind = ? AND owner = ? AND name = ?", kind, *self._grants.split(name))
         return rows[0] if rows else None
 
     def asset(self, kind: AssetKind, name: str) -> sqlite3.Row:
-        if (row := self.find(kind, name)) is None:
-            raise NotFound(f"No {kind} is named {name!r}. See `jupyter xz {kind} list`.")
-        return row
+        """A bare name that is not the user's own may be a preset's."""
+        if (row := self.find(kind, name)) is not None:
+            return row
+        presets = f"kind = ? AND name = ? AND {_IS_PRESET} ORDER BY created_at"
+        for row in self._select(presets, kind, name):
+            return row
+        raise NotFound(f"No {kind} is named {name!r}. See `jupyter xz {kind} list`.")
+
+    def check(self, kind: AssetKind, spec: AssetSpec, draft: Draft) -> None:
+        check_change(kind, spec)
+        if earlier := self.find(kind, spec.name):
+            self._grants.need(thing_of(earlier), "own")
+        if spec.preset or draft.source == "Preset":
+            self._grants.user.need_admin("add a preset", "preset")
+            spec.access = spec.access or "read"
 
     def versions(self, asset: sqlite3.Row) -> list[sqlite3.Row]:
         return self._db.execute(
-            "SELECT versions.*, storages.name AS storage FROM versions LEFT JOIN storages "
-            "ON storages.id = storage_id WHERE asset_id = ? ORDER BY number",
+            "SELECT versions.*, storages.name AS storage, storages.owner AS storage_owner "
+            "FROM versions LEFT JOIN storages ON storages.id = storage_id "
+            "WHERE asset_id = ? ORDER BY number",
             asset["id"],
         )
 
@@ -81,6 +98,7 @@ class AssetRows:
         raise NotFound(f"The {asset['kind']} {asset['name']!r} has no {version}. It has {known}.")
 
     def insert(self, kind: AssetKind, spec: AssetSpec, draft: Draft) -> None:
+        self.check(kind, spec, draft)
         with self._db.transaction():
             self._db.execute(
                 "INSERT OR IGNORE INTO assets (id, owner, kind, name, type, created_at) "
@@ -115,6 +133,9 @@ class AssetRows:
             columns["tags"] = json.dumps(change.tags)
         if change.size_limit is not None:
             columns["size_limit"] = parse_size(change.size_limit) if change.size_limit else None
+        if columns:
+            owners_only = columns.keys() & {"access", "size_limit"}
+            self._grants.need(thing_of(asset), "own" if owners_only else "write")
         with self._db.transaction():
             for name, value in columns.items():
                 self._db.execute(f"UPDATE assets SET {name} = ? WHERE id = ?", value, asset["id"])
@@ -137,6 +158,10 @@ class AssetRows:
                     )
             if not self.versions(asset):
                 self._db.execute("DELETE FROM assets WHERE id = ?", asset["id"])
+
+
+def thing_of(asset: sqlite3.Row) -> Thing:
+    return Thing(asset["kind"], asset["id"], asset["owner"], asset["name"], asset["access"])
 
 
 def check_change(kind: AssetKind, change: AssetChange) -> None:

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from jupyter_xz.hub.asset_rows import AssetRows, Draft, check_change
+from jupyter_xz.hub.asset_rows import AssetRows, Draft, thing_of
 from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.sharing import Grants, Thing, altered
 from jupyter_xz.hub.storages import Storages
 from jupyter_xz.specs.assets import Asset, AssetChange, AssetKind, AssetSpec, Source, Version
 from jupyter_xz.specs.base import iso
@@ -21,26 +22,43 @@ from jupyter_xz.storage.base import explain, open_store
 from jupyter_xz.storage.folders import Items, check_items, fill, local_items
 from jupyter_xz.storage.staging import try_lock
 
-# For each kind and name, who uses it, and in which version.
-Uses = dict[tuple[str, str], list[tuple[str, str | None]]]
 _MEASURE_SECONDS = 3
+
+
+class Use(NamedTuple):
+    """A machine, task or group that names something, and the version that it names."""
+
+    kind: str
+    owner: str
+    name: str
+    version: str | None = None
+
+
+Uses = dict[tuple[str, str, str], list[Use]]  # by the kind, owner and name of what is used
 
 
 class Catalog:
     def __init__(
-        self, db: Database, home: Path, owner: str, storages: Storages, uses: Callable[[], Uses]
+        self, db: Database, home: Path, grants: Grants, storages: Storages, uses: Callable[[], Uses]
     ) -> None:
         self._db = db
+        self._grants = grants
         self._storages = storages
         self._uses = uses
         self._locks = home / "writers"
         self._locks.mkdir(exist_ok=True)
         self._measuring: set[str] = set()
-        self.rows = AssetRows(db, owner)
+        self.rows = AssetRows(db, grants)
         self.on_delete: builtins.list[Callable[[AssetKind], None]] = []
         debris = [(row[0], row[1]) for row in db.execute("SELECT * FROM debris")]
         if debris:
             threading.Thread(target=self._sweep, args=(debris,), daemon=True).start()
+
+    def seen_by(self, grants: Grants, storages: Storages) -> "Catalog":
+        return altered(self, _grants=grants, _storages=storages, rows=AssetRows(self._db, grants))
+
+    def thing(self, kind: AssetKind, name: str) -> Thing:
+        return thing_of(self.rows.asset(kind, name))
 
     def get(self, kind: AssetKind, name: str) -> Asset:
         return self._view(self.rows.asset(kind, name), self._uses())
@@ -115,12 +133,13 @@ class Catalog:
         items: Items,
         progress: Callable[[int], None] = lambda done: None,
     ) -> None:
-        check_change(kind, spec)
+        self.rows.check(kind, spec, draft)
         check_items(items)
         draft.size_bytes = sum(size for size, _ in items.values())
         draft.files = sum(not key.endswith("/") for key in items)
         self.check_size(kind, spec, draft.size_bytes)
-        draft.storage_id, draft.prefix = self._storages.id_of(spec.storage), f"xz/{kind}/{draft.id}"
+        draft.storage_id = self._storages.id_for_versions(spec.storage)
+        draft.prefix = f"xz/{kind}/{draft.id}"
         top = self._storages.location(draft.storage_id)
         open_store(top)  # which refuses a claim
         if not top.writable:
@@ -142,9 +161,11 @@ class Catalog:
 
     def register(self, kind: AssetKind, spec: AssetSpec, prefix: str) -> None:
         """Add a folder of a storage where it lies."""
-        check_change(kind, spec)
         draft = Draft(source="Upload", in_place=True, prefix=clean_path(prefix, "prefix"))
-        draft.storage_id = self._storages.id_of(spec.storage)
+        self.rows.check(kind, spec, draft)
+        # Or the asset would outlast the sharing of its storage.
+        self._grants.need(storage := self._storages.thing(spec.storage), "own")
+        draft.storage_id = storage.id
         location = self._storages.location(draft.storage_id).below(draft.prefix)
         open_store(location)  # which refuses a claim
         parts = (location.url if location.is_bucket else str(Path(location.url).resolve())).split(
@@ -172,9 +193,13 @@ class Catalog:
             limit = parse_size(spec.size_limit) if spec.size_limit else None
         else:
             limit = asset["size_limit"] if (asset := self.rows.find(kind, spec.name)) else None
+        self.check_limit(kind, spec.name, limit, size)
+
+    @staticmethod
+    def check_limit(kind: AssetKind, name: str, limit: int | None, size: int) -> None:
         if limit is not None and size > limit:
             raise TooLarge(
-                f"{format_size(size)} is over the size limit of the {kind} {spec.name!r}, "
+                f"{format_size(size)} is over the size limit of the {kind} {name!r}, "
                 f"{format_size(limit)}. Raise the limit, or add less.",
                 field="size_limit",
             )
@@ -271,18 +296,23 @@ class Catalog:
                     "DELETE FROM debris WHERE storage_id = ? AND prefix = ?", storage_id, prefix
                 )
 
-    @staticmethod
-    def _users(asset: sqlite3.Row, rows: Iterable[sqlite3.Row], uses: Uses) -> builtins.list[str]:
-        versions = {None, *(f"v{row['number']}" for row in rows)}
-        found = uses.get((asset["kind"], asset["name"]), [])
-        return list(dict.fromkeys(user for user, version in found if version in versions))
+    def _users(
+        self, asset: sqlite3.Row, rows: Iterable[sqlite3.Row], uses: Uses
+    ) -> builtins.list[str]:
+        """Only its owner learns of others' work."""
+        versions, me = {None, *(f"v{row['number']}" for row in rows)}, self._grants.user
+        found = (
+            f"{use.kind} {self._grants.ref(use.owner, use.name)}"
+            for use in uses.get((asset["kind"], asset["owner"], asset["name"]), [])
+            if use.version in versions and (me.admin or me.name in (asset["owner"], use.owner))
+        )
+        return list(dict.fromkeys(found))
 
     def _view(self, row: sqlite3.Row, uses: Uses) -> Asset:
         versions = self.rows.versions(row)
         return Asset(
-            name=row["name"],
+            **self._grants.owned(thing_of(row)),
             kind=row["kind"],
-            owner=row["owner"],
             description=row["description"],
             tags=json.loads(row["tags"]),
             type=row["type"],
@@ -303,7 +333,7 @@ class Catalog:
             files=row["files"],
             sealed=bool(row["sealed"]),
             created_at=iso(row["created_at"]),
-            storage=row["storage"],
+            storage=row["storage"] and self._grants.ref(row["storage_owner"], row["storage"]),
             url=self.location(row).url if row["storage_id"] else None,
             in_place=bool(row["in_place"]),
             details=json.loads(row["details"]),

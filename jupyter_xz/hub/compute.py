@@ -9,9 +9,11 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import psutil
+from pydantic import TypeAdapter
 
 from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.records import Record
+from jupyter_xz.hub.sharing import check_known
 from jupyter_xz.hub.turns import is_urgent, turn, victims, waits
 from jupyter_xz.runtimes.kubernetes.capacity import quota_room
 from jupyter_xz.runtimes.kubernetes.manifests import requests
@@ -23,6 +25,8 @@ from jupyter_xz.specs.work import WorkSpec
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.cluster.groups import Groups
+
+_QUEUE = TypeAdapter(QueueSpec)
 
 
 @dataclass
@@ -88,6 +92,9 @@ class Compute:
     def queue(self, name: str) -> Queue:
         return self._with_total(_with_use(self._one("queue", name), self._work()))
 
+    def queue_specs(self) -> list[QueueSpec]:
+        return [QueueSpec(**spec) for spec in self._all("queue")]
+
     def queue_spec(self, name: str | None) -> QueueSpec:
         return QueueSpec(**self._one("queue", name or LOCAL))
 
@@ -116,12 +123,28 @@ class Compute:
         return list(quota_room(quotas.values(), requests(spec, self.resources(spec))))
 
     def add_queue(self, spec: QueueSpec) -> Queue:
+        self._check_queue(spec, QueueSpec(name=spec.name))
+        self._add("queue", spec)
+        return self.queue(spec.name)
+
+    def edit_queue(self, name: str, changes: dict[str, Any]) -> Queue:
+        old = self.queue_spec(name)
+        spec = _QUEUE.validate_python(asdict(old) | changes)
+        for key in ("name", "group", "kueue", "volcano"):  # which its running work depends on
+            if getattr(spec, key) != getattr(old, key):
+                raise BadInput(f"A queue's {key} cannot change. Add another queue.", field=key)
+        self._check_queue(spec, old)
+        self._db.execute(
+            "UPDATE queues SET spec = ? WHERE name = ?", json.dumps(asdict(spec)), name
+        )
+        return self.queue(name)
+
+    def _check_queue(self, spec: QueueSpec, old: QueueSpec) -> None:
         if spec.group != LOCAL:
             self._groups.spec(spec.group)
         if spec.flavor:
             self.flavor(spec.flavor)
-        self._add("queue", spec)
-        return self.queue(spec.name)
+        check_known(self._db, [*{*spec.users} - {*old.users}], [*{*spec.teams} - {*old.teams}])
 
     def delete_queue(self, name: str) -> None:
         if name == LOCAL:
@@ -169,7 +192,7 @@ class Compute:
             earlier = record.status.nodes or turn(other) < turn(record)
             same_queue = queue.limit is not None and other.spec.queue == queue.name
             if earlier and (same_queue or (each and self._gpus_each(other))):
-                return Room([], f"Waiting behind {other.kind} {other.name}")
+                return Room([], f"Waiting behind {other.kind} {other.name_for(record)}")
         if is_urgent(record) and not record.status.nodes:
             self._preempt(record, others, queue, fewest)
         count = most if queue.limit is None else min(most, queue.limit - queue.used)
@@ -201,7 +224,7 @@ class Compute:
         lacking = 0 if queue.limit is None else fewest + queue.used - queue.limit
         wanted = fewest * (self._gpus_each(record) or 0) - len(self._free_gpus(others))
         for victim in victims(others, [(lacking, nodes), (wanted, gpus)]):
-            self.yielding[victim.id] = record.name
+            self.yielding[victim.id] = record.name_for(victim)
 
     def _room_on_cluster(
         self, record: Record[Any], group: str, others: list[Record[Any]], fewest: int, count: int
@@ -215,7 +238,7 @@ class Compute:
         for other in others if fewest > 1 else ():
             ahead = other.status.cluster.placing and turn(other)[0] <= turn(record)[0]
             if ahead and self.queue_spec(other.spec.queue).group == group:
-                return Room([], f"Waiting behind task {other.name}")
+                return Room([], f"Waiting behind task {other.name_for(record)}")
         if fewest > 1:
             record.status.cluster.placing = True
         return Room([None] * count)

@@ -9,9 +9,13 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from jupyter_xz.hub import backup
+from jupyter_xz.hub.audit import Audit
+from jupyter_xz.hub.catalog import Use
 from jupyter_xz.hub.cluster.groups import Groups
+from jupyter_xz.hub.cluster.images import base_image
 from jupyter_xz.hub.cluster.nodes import Pods
 from jupyter_xz.hub.compute import Compute, find_gpus
 from jupyter_xz.hub.db import Database
@@ -21,14 +25,19 @@ from jupyter_xz.hub.loop import Loop
 from jupyter_xz.hub.machine_lifecycle import MachineLifecycle
 from jupyter_xz.hub.machines import Machines
 from jupyter_xz.hub.nodes import Nodes
-from jupyter_xz.hub.records import Record, Records, new_id
+from jupyter_xz.hub.records import Record, Records, S, new_id
+from jupyter_xz.hub.sharing import Actor, Grants, Thing, altered
 from jupyter_xz.hub.task_files import Snapshots
 from jupyter_xz.hub.task_lifecycle import TaskLifecycle
 from jupyter_xz.hub.tasks import Tasks
 from jupyter_xz.hub.tensorboards import TensorBoards
+from jupyter_xz.hub.users import Users
 from jupyter_xz.runtimes.base import Runtime
 from jupyter_xz.runtimes.container import ContainerRuntime
 from jupyter_xz.runtimes.process import ProcessRuntime
+from jupyter_xz.specs.address import is_team_home
+from jupyter_xz.specs.assets import AssetKind
+from jupyter_xz.specs.groups import GroupSpec
 from jupyter_xz.specs.machines import MachineSpec
 from jupyter_xz.specs.tasks import TaskSpec
 from jupyter_xz.specs.work import WorkSpec
@@ -45,7 +54,10 @@ class Settings:
 
 
 class Hub:
-    """The caller holds the lock of `home`, and serves the REST API on `socket` and at `url`."""
+    """The caller holds the lock of `home`, and serves the REST API on `socket` and at `url`.
+
+    It acts as its owner, who is an admin. `as_user` gives the same hub as another user has it.
+    """
 
     def __init__(
         self,
@@ -64,23 +76,30 @@ class Hub:
         self.shut_down = shut_down
         self.data_cache_bytes = settings.data_cache_bytes
         self.prometheus = settings.prometheus
-        self.db = Database(home / "hub.db")
-        self.owner = self._owner()
-        self.share = home / "share" / self.owner
         self.temporary = home / "tmp"
         self.temporary.mkdir(exist_ok=True)
         for left_over in self.temporary.iterdir():
             self.discard(left_over)
+        backup.take_over(home, self.discard)
+        self.db = Database(home / backup.DATABASE)
+        self.owner = self._owner()
+        self.root = self
+        self.team = is_team_home(home)
+        self.users = Users(self.db, self.owner, self.team)
+        self.user = self.users.actor(self.owner)
+        self.grants = Grants(self.db, self.user)
+        self.audit = Audit(self.db)
+        self.share = home / "share"
 
-        machines = Records(self.db, home, self.owner, "machine", MachineSpec)
-        tasks = Records(self.db, home, self.owner, "task", TaskSpec)
+        machines = Records(self.db, home, self.grants, "machine", MachineSpec)
+        tasks = Records(self.db, home, self.grants, "task", TaskSpec)
         self.machines = Machines(self, machines)
         self.tasks = Tasks(self, tasks)
         self.snapshots = Snapshots(self.temporary / "snapshots")
         gpus = find_gpus() if settings.gpus is None else settings.gpus
         self.groups = Groups(self)
         self.compute = Compute(self.db, gpus, self.work, self.groups)
-        self.library = Library(self.db, home, self.owner, self._library_users)
+        self.library = Library(self.db, home, self.grants, self._library_users)
         self.images = Images(self)
         self.process = ProcessRuntime(home, sandbox=settings.sandbox, pass_env=settings.pass_env)
         self.container = ContainerRuntime(home, pass_env=settings.pass_env)
@@ -91,6 +110,46 @@ class Hub:
         steps = {"machine": MachineLifecycle(self, machines).step, "task": self.task_lifecycle.step}
         self.loop = Loop(self.db, steps, log)
         self.loop.start()
+
+    def as_user(self, user: Actor) -> "Hub":
+        root = self.root
+        if user == root.user:
+            return root
+        grants = Grants(self.db, user)
+        hub = altered(root, user=user, grants=grants, library=root.library.seen_by(grants))
+        hub.machines = Machines(hub, root.machines.records.seen_by(grants))
+        hub.tasks = Tasks(hub, root.tasks.records.seen_by(grants))
+        hub.images = root.images.seen_by(hub)
+        hub.tensorboards = root.tensorboards.seen_by(hub)
+        return hub
+
+    def of(self, record: Record[Any]) -> "Hub":
+        """The hub of the record's owner, in whose words its spec is."""
+        mine = record.owner == self.user.name
+        return self if mine else self.as_user(self.users.actor(record.owner))
+
+    def in_my_words(self, spec: S, writer: str) -> S:
+        """A pinned spec of any user, with all that it refers to named as this user names it."""
+        if writer == self.user.name:
+            return spec
+        spec = self.library.respelled(spec, writer)
+        spec.image = self.images.respell(str(spec.image), writer)
+        if isinstance(spec, TaskSpec) and spec.machine:
+            spec.machine = self.grants.respell(spec.machine, writer)
+        return spec
+
+    def thing(self, kind: str, name: str) -> Thing:
+        if kind in ("machine", "task"):
+            return (self.machines if kind == "machine" else self.tasks).records.get(name).thing
+        if kind == "storage":
+            return self.library.storages.thing(name)
+        return self.library.catalog.thing(cast(AssetKind, kind), name)
+
+    def storage_of(self, group: GroupSpec) -> str | None:
+        return group.storage and self.grants.respell(group.storage, self.owner)
+
+    def base_image_of(self, group: GroupSpec) -> str:
+        return self.images.respell(base_image(group), self.owner)
 
     def runtime(self, name: str) -> Runtime:
         return self.process if name == "process" else self.container
@@ -121,16 +180,15 @@ class Hub:
         return str(self.db.execute("SELECT value FROM facts WHERE key = 'owner'")[0][0])
 
     def work(self) -> list[Record[Any]]:
-        """All machines, and the unfinished tasks."""
-        return [*self.machines.records.every(), *self.tasks.records.every(active=True)]
+        """Every user's machines and unfinished tasks."""
+        return [*self.root.machines.records.every(), *self.root.tasks.records.every(active=True)]
 
-    def _library_users(self) -> list[tuple[str, WorkSpec]]:
-        users = [(f"{record.kind} {record.name}", record.spec) for record in self.work()]
+    def _library_users(self) -> list[tuple[Use, WorkSpec]]:
+        users = [(Use(r.kind, r.owner, r.name), r.spec) for r in self.work()]
         for group in self.groups.specs():
             storages = [group.storage] if group.storage else []
-            users.append(
-                (f"group {group.name}", WorkSpec(image=group.base_image, storages=storages))
-            )
+            spec = WorkSpec(image=group.base_image, storages=storages)
+            users.append((Use("group", self.owner, group.name), spec))
         return users
 
 

@@ -5,9 +5,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jupyter_xz.hub.saves import Saves
+from jupyter_xz.hub.sharing import altered
 from jupyter_xz.images.jobs import Job
 from jupyter_xz.images.registry import Repository
 from jupyter_xz.images.store import Store
@@ -63,10 +64,15 @@ class Images:
         self.store = Store(hub.home / "images")
         self.saves = Saves(hub, self)
         self._lock = threading.Lock()
-        self._holders = 0
+        self._holders: list[object] = []
         self.catalog.on_delete.append(lambda kind: self._sweep() if kind == "image" else None)
         self._add_presets()
         self._sweep()
+
+    def seen_by(self, hub: "Hub") -> "Images":
+        images = altered(self, _hub=hub, catalog=hub.library.catalog)
+        images.saves = self.saves.seen_by(hub, images)
+        return images
 
     def close(self) -> None:
         self.saves.close()
@@ -78,15 +84,28 @@ class Images:
             return Image(HOST_IMAGE)
         try:
             name, wanted = split_version(text)
+            thing = self.catalog.thing("image", name)
             version = self.catalog.version("image", name, wanted)
         except (BadInput, NotFound):
             # A mistyped name must not turn into a stranger's image on Docker Hub.
-            if not re.search(r"^(localhost|[^/]*[.:][^/]*)/|:(?![vV]\d+$)", text):
+            if not self._is_external(text):
                 raise
             parse_reference(text, "image")
             return Image(text, reference=text)
         known = map(version.details.get, ("manifest", "reference", "host_python", "origin"))
-        return Image(f"{name.rpartition('/')[2]}:{version.version}", *known)
+        return Image(f"{self._hub.grants.ref(thing.owner, thing.name)}:{version.version}", *known)
+
+    def _is_external(self, text: str) -> bool:
+        owner, slash, _ = text.partition("/")
+        if slash and self._hub.team and self._hub.users.exists(owner):
+            return False
+        return bool(re.search(r"^(localhost|[^/]*[.:][^/]*)/|:(?![vV]\d+$)", text))
+
+    def respell(self, pinned: str, writer: str) -> str:
+        """What another user's spec calls an image, as this user calls it."""
+        if pinned == HOST_IMAGE or self._is_external(pinned):
+            return pinned
+        return self._hub.grants.respell(pinned, writer)
 
     def pin(self, text: str | None) -> str:
         image = self.find(text)
@@ -127,7 +146,8 @@ class Images:
 
     def export(self, text: str) -> Iterator[bytes]:
         """A tar of an OCI layout, tagged with the version."""
-        image = self.find(text)
+        if not (image := self.find(text)).manifest:
+            self._hub.user.need_admin("have the hub fetch an image with its registry logins")
         tag = parse_reference(image.name).tag if image.name == image.reference else None
         with self.held():
             chunks = self.store.export(
@@ -152,9 +172,9 @@ class Images:
         self, image_id: str, addresses: list[str], job: Job, *, local: bool = True
     ) -> str:
         """Bring the very image that a container engine has into the store."""
-        for version in (v for asset in self.catalog.list("image") for v in asset.versions):
-            if version.details.get("base_id") == image_id:
-                return str(version.details["base"])
+        for details in self._all_details():
+            if details.get("base_id") == image_id:
+                return str(details["base"])
         if not local:
             return self._pull(addresses[0], job)
         # The registry's own layers are better: the engine's are compressed anew, so their digests
@@ -177,28 +197,33 @@ class Images:
     def held(self) -> Iterator[None]:
         """Keep blobs that no version names yet. The last holder sweeps them away."""
         with self._lock:
-            self._holders += 1
+            self._holders.append(None)
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
+                self._holders.pop()
             self._sweep()
 
     def _sweep(self) -> None:
         with self._lock:
             if self._holders:
                 return
-            details = [v.details for asset in self.catalog.list("image") for v in asset.versions]
+            details = self._all_details()
             manifests = [d[key] for d in details for key in ("manifest", "base") if d.get(key)]
             removed = self.store.sweep(manifests)
         if removed and (self.store.root / _LOADED).exists():
             with suppress(XzError):
                 Engine.find().forget(removed)
 
+    def _all_details(self) -> list[dict[str, Any]]:
+        """Of every user's versions, since they all lie in one store."""
+        assets = self._hub.root.library.catalog.list("image")
+        return [version.details for asset in assets for version in asset.versions]
+
     def _add_presets(self) -> None:
         """Each is offered once, so one that the user deletes stays away."""
-        taken = {asset.name for asset in self.catalog.list("image")}
+        taken = {asset.ref for asset in self.catalog.list("image")}
         for name, reference in PRESETS.items():
             fact = f"preset image {name}"
             if self._hub.db.execute("SELECT 1 FROM facts WHERE key = ?", fact):

@@ -10,9 +10,11 @@ from typing import TypeVar, cast
 
 from jupyter_xz.hub import layout
 from jupyter_xz.hub.asset_files import AssetFiles
-from jupyter_xz.hub.catalog import Catalog, Uses
+from jupyter_xz.hub.asset_rows import thing_of
+from jupyter_xz.hub.catalog import Catalog, Use, Uses
 from jupyter_xz.hub.db import Database
-from jupyter_xz.hub.storages import Storages, own_name
+from jupyter_xz.hub.sharing import Grants, altered
+from jupyter_xz.hub.storages import Storages
 from jupyter_xz.specs.assets import CACHED, AssetSpec, FileKind, Reference, parse_reference
 from jupyter_xz.specs.errors import BadInput, NotFound, Unavailable, XzError
 from jupyter_xz.specs.mounts import MOUNT_ROOT, Mount, MountPlan, SyncStatus
@@ -53,28 +55,48 @@ def _references(spec: WorkSpec) -> Iterator[tuple[str, Reference]]:
 
 class Library:
     def __init__(
-        self, db: Database, home: Path, owner: str, users: Callable[[], list[tuple[str, WorkSpec]]]
+        self,
+        db: Database,
+        home: Path,
+        grants: Grants,
+        users: Callable[[], list[tuple[Use, WorkSpec]]],
     ) -> None:
         self._home = home
-        self._owner = owner
+        self._grants = grants
         self._users = users
-        self.storages = Storages(db, home, owner)
-        self.catalog = Catalog(db, home, owner, self.storages, self._uses)
+        self.storages = Storages(db, home, grants)
+        self.catalog = Catalog(db, home, grants, self.storages, self._uses)
         (home / "tmp").mkdir(exist_ok=True)
         self.files = AssetFiles(self.catalog, home / "tmp")
+
+    def seen_by(self, grants: Grants) -> "Library":
+        storages = self.storages.seen_by(grants)
+        catalog = self.catalog.seen_by(grants, storages)
+        files = AssetFiles(catalog, self._home / "tmp")
+        return altered(self, _grants=grants, storages=storages, catalog=catalog, files=files)
+
+    def respelled(self, spec: S, writer: str) -> S:
+        """Another user's spec, with its mounts named as this user names them."""
+        changes = {
+            field: [self._grants.respell(text, writer) for text in getattr(spec, field)]
+            for field in _FIELDS.values()
+        }
+        return replace(spec, **changes)  # type: ignore[arg-type]
 
     def _uses(self) -> Uses:
         uses: Uses = {}
         for user, spec in self._users():
-            named = [(kind, ref.name, ref.version) for kind, ref in _references(spec)]
-            image, _, version = (spec.image or "").partition(":")
-            for kind, name, pinned in [*named, ("image", image, version or None)]:
-                uses.setdefault((kind, name), []).append((user, pinned))
+            path, _, version = (spec.image or "").partition(":")
+            owner, _, name = path.rpartition("/")
+            image = Reference(name=name, owner=owner, version=version or None)
+            for kind, ref in [*_references(spec), ("image", image)]:
+                key = kind, ref.owner or user.owner, ref.name
+                uses.setdefault(key, []).append(user._replace(version=ref.version))
         return uses
 
     def delete_storage(self, name: str) -> None:
-        users = self._uses().get(("storage", own_name(name, self._owner)), [])
-        self.storages.delete(name, [user for user, _ in users])
+        uses = self._uses().get(("storage", *self._grants.split(name)), [])
+        self.storages.delete(name, [f"{u.kind} {self._grants.ref(u.owner, u.name)}" for u in uses])
 
     def _find(self, kind: str, reference: Reference, work: Kind) -> _Source:
         field = _FIELDS[kind]
@@ -82,11 +104,11 @@ class Library:
         mount = _mount(kind, reference, work)
         try:
             if kind == "storage":
-                storage_id = self.storages.id_of(name)
-                source = _Source(storage_id, reference, mount, self.storages.location(storage_id))
+                thing = self.storages.thing(name)
+                source = _Source(thing.id, reference, mount, self.storages.location(thing.id))
             else:
                 asset = self.catalog.rows.asset(cast(FileKind, kind), name)
-                row = self.catalog.rows.version(asset, reference.version)
+                thing, row = thing_of(asset), self.catalog.rows.version(asset, reference.version)
                 source = _Source(row["id"], reference, mount, self.catalog.location(row))
                 source.size_limit = asset["size_limit"]
                 source.writers_lock = str(self.catalog.writers_lock(row))
@@ -94,8 +116,9 @@ class Library:
                 mount.read_only |= bool(row["sealed"])
         except NotFound as error:
             raise NotFound(error.message, field=field) from None
-        mount.read_only |= not source.location.writable
-        source.reference = replace(reference, owner=None, version=mount.version)
+        mount.read_only |= not source.location.writable or self._grants.rights(thing) == "read"
+        owner = None if thing.owner == self._grants.user.name else thing.owner
+        source.reference = replace(reference, owner=owner, version=mount.version)
         return source
 
     def pin(self, spec: S) -> S:
@@ -116,9 +139,10 @@ class Library:
             if reference.mode == "lazy" and source.location.is_bucket:
                 lazy.find_rclone()
             earlier = pinned.get((kind, reference.name))
-            if earlier and earlier.version != source.reference.version:
+            later = source.reference
+            if earlier and (earlier.owner, earlier.version) != (later.owner, later.version):
                 raise BadInput(
-                    f"{earlier} and {source.reference} would both be at {source.mount.path}. "
+                    f"{earlier} and {later} would both be at {source.mount.path}. "
                     "Mount one, or clone the other under a new name.",
                     field=field,
                 )

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pydantic import TypeAdapter
 
+from jupyter_xz.hub import permits
 from jupyter_xz.hub.agents import Agent
 from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.machine_lifecycle import MachineRecord, cache_expiry, ide_path
@@ -26,7 +27,8 @@ _NEARLY_FULL = 0.9
 
 class Machines(Workloads[MachineSpec]):
     def create(self, request: MachineRequest, *, dry_run: bool = False) -> Machine:
-        spec = self._pin(spec_of(request, MachineSpec), 1)
+        permits.check_new(self.hub, spec := spec_of(request, MachineSpec))
+        spec = self._pin(spec, 1)
         values = secret_values(spec, request.secret_values, {})
         record = self.records.draft(spec.name, spec, "stop", "stopped")
         if dry_run:
@@ -38,8 +40,12 @@ class Machines(Workloads[MachineSpec]):
 
     def edit(self, name: str, changes: dict[str, Any], *, dry_run: bool = False) -> Machine:
         old = self.records.get(name)
-        request = _REQUEST.validate_python(asdict(old.spec) | changes)
-        spec = self._pin(spec_of(request, MachineSpec), 1)
+        request = _REQUEST.validate_python(
+            asdict(self.hub.in_my_words(old.spec, old.owner)) | changes
+        )
+        permits.check_new(self.hub, spec := spec_of(request, MachineSpec), old.spec)
+        owner = self.hub.of(old)  # who must be able to read what an admin gives it
+        spec = owner.machines._pin(owner.in_my_words(self._pin(spec, 1), self.hub.user.name), 1)
         values = secret_values(spec, request.secret_values, old.secrets())
         with self.hub.db.transaction():
             record = self.records.get(name)
@@ -59,6 +65,7 @@ class Machines(Workloads[MachineSpec]):
         return self._view(record)
 
     def start(self, name: str) -> Machine:
+        permits.check_start(self.hub, self.records.get(name).spec)
         return self._view(self._wish_start(name))
 
     def stop(self, name: str) -> Machine:
@@ -87,7 +94,8 @@ class Machines(Workloads[MachineSpec]):
 
     def ide_socket(self, key: str) -> str:
         if (record := self.records.by_id(key)) is None:
-            raise NotFound("This machine has been deleted.")
+            raise NotFound("This machine has been deleted, or is not shared with you.")
+        self.hub.grants.need(record.thing, "write")
         return str(Path(self._running(record).status.nodes[0].sockets, IDE_SOCKET))
 
     def host_path(self, record: MachineRecord, path: str) -> Path:
@@ -105,14 +113,18 @@ class Machines(Workloads[MachineSpec]):
 
     def _running(self, record: MachineRecord) -> MachineRecord:
         if record.status.state != "running":
+            name = self.hub.grants.ref(record.owner, record.name)
             raise Conflict(
-                f"The machine {record.name!r} is {_state(record)}. "
-                f"Start it with `jupyter xz machine start {record.name}`."
+                f"The machine {name!r} is {_state(record)}. "
+                f"Start it with `jupyter xz machine start {name}`."
             )
+        if record.status.nodes[0].runtime != KUBERNETES:
+            self.hub.user.need_local("use a machine that runs on the hub's computer")
         return record
 
     def _view(self, record: MachineRecord) -> Machine:
-        spec, status, state = record.spec, record.status, _state(record)
+        spec = self.hub.in_my_words(record.spec, record.owner)
+        status, state = record.status, _state(record)
         path = ide_path(record) if state == "running" else None
         expiry = None if record.active else cache_expiry(record)
         cache = Cache(
@@ -122,7 +134,7 @@ class Machines(Workloads[MachineSpec]):
         )
         reported = [warning for node in status.nodes for warning in node.last.warnings]
         return Machine(
-            name=record.name,
+            **self.hub.grants.owned(record.thing),
             state=state,
             reason=status.reason if state == status.state else "",
             url=path and self.hub.url + path,
@@ -133,7 +145,7 @@ class Machines(Workloads[MachineSpec]):
             created_at=iso(record.created_at),
             spec=spec,
             cache=cache,
-            mounts=self.hub.library.mounts(spec, "machine"),
+            mounts=self.hub.of(record).library.mounts(record.spec, "machine"),
             sync=status.sync,
             node=next((node.host for node in status.nodes if node.host), None),
             accelerators=[gpu for node in status.nodes for gpu in node.gpus or ()],

@@ -74,7 +74,7 @@ class Nodes:
 
     def _plan(self, record: Record[Any], node: Node) -> NodePlan:
         hub, folder = self._hub, record.node_folder(node)
-        image = hub.images.plan(record.spec.image)
+        image = hub.of(record).images.plan(record.spec.image)
         node.runtime = image.runtime
         node.sockets = node.sockets if os.path.isdir(node.sockets) else socket_folder()
         work = hub.runtime(node.runtime).work_root(record.folder)
@@ -103,7 +103,7 @@ class Nodes:
         )
 
     def binds(self, record: Record[Any], *, isolated: bool) -> tuple[list[Bind], list[MountPlan]]:
-        binds, mounts = self._hub.library.plan(
+        binds, mounts = self._hub.of(record).library.plan(
             record.spec, record.kind, record.folder, isolated, record.start_id
         )
         return self._own_binds(record) + binds, mounts
@@ -128,8 +128,7 @@ class Nodes:
             return False
         self._answer_by.setdefault(node.id, _deadline(node))
         if node.id not in self._tunnels:
-            machine = record.name if record.kind == "machine" else None
-            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, machine)
+            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, record.thing, True)
         if answer := self.ask(node):
             node.last = answer
             self._answer_by[node.id] = _deadline(node)
@@ -189,7 +188,8 @@ class Nodes:
 
     def leftovers(self, record: Record[Any]) -> SyncStatus:
         """For work with no nodes: upload what they could not, and say what is left."""
-        return self._hub.library.leftovers(record.spec, record.kind, record.folder, record.name)
+        library = self._hub.of(record).library
+        return library.leftovers(record.spec, record.kind, record.folder, record.name)
 
     def give_up(self, record: Record[Any], node: Node) -> str:
         """Make way for a node's replacement, and say why it needs one."""
@@ -220,7 +220,7 @@ class Nodes:
         sources = {
             "cache": record.folder / "cache",
             "mount": record.folder / "scratch",
-            "share": self._hub.share,
+            "share": self._hub.share / record.owner,
         }
         if record.kind == "task":
             sources["output"] = record.folder / "output"

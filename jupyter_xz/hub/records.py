@@ -6,11 +6,12 @@ import sqlite3
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
 from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.sharing import Grants, Thing, altered
 from jupyter_xz.specs.errors import Conflict, NotFound
 from jupyter_xz.specs.gang import Ending, GangState
 from jupyter_xz.specs.mounts import SyncStatus
@@ -88,6 +89,7 @@ class Status:
 class Record(Generic[S]):
     id: str
     kind: Kind
+    owner: str
     name: str
     created_at: float
     spec: S
@@ -96,6 +98,14 @@ class Record(Generic[S]):
     status: Status
     folder: Path
     archived: bool = False
+
+    @property
+    def thing(self) -> Thing:
+        return Thing(self.kind, self.id, self.owner, self.name, self.spec.access)
+
+    def name_for(self, other: "Record[Any]") -> str:
+        """As the reason of other work gives it. Another user learns only whose it is."""
+        return self.name if self.owner == other.owner else f"of {self.owner}"
 
     @property
     def wants_start(self) -> bool:
@@ -130,15 +140,21 @@ _STATUS = TypeAdapter(Status)
 
 
 class Records(Generic[S]):
-    """The records of one kind."""
+    """The records of one kind that a user can see."""
 
-    def __init__(self, db: Database, home: Path, owner: str, kind: Kind, spec: type[S]) -> None:
+    def __init__(self, db: Database, home: Path, grants: Grants, kind: Kind, spec: type[S]) -> None:
         self.kind = kind
         self.root = home / f"{kind}s"
         self.root.mkdir(exist_ok=True)
         self._db = db
-        self._owner = owner
+        self._grants = grants
         self._spec = TypeAdapter(spec)
+
+    def seen_by(self, grants: Grants) -> "Records[S]":
+        return altered(self, _grants=grants)
+
+    def stored_in(self, db: Database) -> "Records[S]":
+        return altered(self, _db=db)
 
     def draft(self, name: str, spec: S, wish: Wish, state: str) -> Record[S]:
         """A record that is not stored yet."""
@@ -148,6 +164,7 @@ class Records(Generic[S]):
         return Record(
             id=key,
             kind=self.kind,
+            owner=self._grants.user.name,
             name=name,
             created_at=now,
             spec=spec,
@@ -161,15 +178,14 @@ class Records(Generic[S]):
         try:
             self._db.execute(
                 "INSERT INTO workloads VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?, 0, 0, fold(?4))",
-                *(record.id, self.kind, self._owner, record.name, record.created_at),
+                *(record.id, self.kind, record.owner, record.name, record.created_at),
                 *(_dump(record.spec), record.wish, _dump(record.status), record.active),
             )
         except sqlite3.IntegrityError as error:
             raise self._taken(record.name) from error
 
     def find(self, name: str) -> Record[S] | None:
-        name = name.removeprefix(f"{self._owner}/")
-        return next(iter(self._select("owner = ? AND name = ?", self._owner, name)), None)
+        return next(iter(self._select("owner = ? AND name = ?", *self._grants.split(name))), None)
 
     def get(self, name: str) -> Record[S]:
         if record := self.find(name):
@@ -193,7 +209,7 @@ class Records(Generic[S]):
 
     def archive(self, record: Record[S], archived: bool) -> Record[S]:
         self._db.execute("UPDATE workloads SET archived = ? WHERE id = ?", archived, record.id)
-        return self.get(record.name)
+        return self._again(record)
 
     def wish(self, record: Record[S], wish: Wish) -> Record[S]:
         """Record what the user wants. A deletion cannot be taken back."""
@@ -204,7 +220,7 @@ class Records(Generic[S]):
                 wish,
                 record.id,
             )
-            return self.get(record.name)
+            return self._again(record)
 
     def respecify(self, record: Record[S]) -> None:
         try:
@@ -228,12 +244,17 @@ class Records(Generic[S]):
     def remove(self, record: Record[S]) -> None:
         self._db.execute("DELETE FROM workloads WHERE id = ?", record.id)
 
+    def _again(self, record: Record[S]) -> Record[S]:
+        return self.get(f"{record.owner}/{record.name}")
+
     def _select(self, where: str, *values: object, rest: str = "") -> list[Record[S]]:
-        sql = f"SELECT * FROM workloads WHERE kind = ? AND {where} ORDER BY created_at {rest}"
+        visible, mine = self._grants.visible("json_extract(spec, '$.access')")
+        sql = f"SELECT * FROM workloads WHERE kind = ? AND {visible} AND {where}"
         return [
             Record(
                 id=row["id"],
                 kind=self.kind,
+                owner=row["owner"],
                 name=row["name"],
                 created_at=row["created_at"],
                 spec=self._spec.validate_json(row["spec"]),
@@ -243,7 +264,9 @@ class Records(Generic[S]):
                 folder=self.root / row["id"],
                 archived=bool(row["archived"]),
             )
-            for row in self._db.execute(sql, self.kind, *values)
+            for row in self._db.execute(
+                f"{sql} ORDER BY created_at {rest}", self.kind, *mine, *values
+            )
         ]
 
     def _taken(self, name: str) -> Conflict:

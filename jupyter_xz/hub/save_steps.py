@@ -1,6 +1,7 @@
 """The steps of one save. An agent writes the files, and only the last step adds a version."""
 
 import json
+import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -55,13 +56,15 @@ class Saving:
         if source.machine is None:
             if source.kind == "image":
                 raise BadInput("Name the machine to save, with --machine.", field="machine")
+            hub.user.need_local("save files of the hub's computer. Name a machine", "machine")
             return
-        self._agent = hub.machines.agent(source.machine)
         record = hub.machines.records.get(source.machine)
+        hub.grants.need_to_own(record.thing, "save")
+        self._agent = hub.machines.agent(source.machine)
         node = record.status.nodes[0]
         self._folder, self._in_pod = record.node_folder(node), node.runtime == KUBERNETES
         if source.kind != "image" and (group := hub.compute.group_of(record.spec)):
-            self._storage = group.storage  # where the group's pods can mount it
+            self._storage = hub.storage_of(group)  # where the group's pods can mount it
         self._order["root"] = hub.runtime(node.runtime).work_root(record.folder)
         self._details["machine"], self._origin = record.name, _SOURCES[record.spec.ide]
         self._below = hub.images.find(record.spec.image)
@@ -165,7 +168,11 @@ class Saving:
         with self._staged(save, job) as (folder, result):
             job.begin("Storing the image")
             layer = Layer(**result["layer"])
-            store.take(folder / "layer", layer.digest)
+            if self._in_pod:  # which is its user's, and could send a link or a false digest
+                with open(os.open(folder / "layer", os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+                    store.put(iter(lambda: file.read(2**20), b""), layer.digest)
+            else:
+                store.take(folder / "layer", layer.digest)
             manifest = store.extend(base, layer, settings, job.advance)
             self._details.update(manifest=manifest, software=result["software"])
             self._details.update({"from": below.name, "origin": below.reference or below.origin})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from jupyter_xz.hub.machine_lifecycle import MachineRecord
 from jupyter_xz.hub.records import new_id
 from jupyter_xz.hub.save_steps import AGENT_SECONDS, Saving, push
+from jupyter_xz.hub.sharing import altered
 from jupyter_xz.images.environment import kept_change
 from jupyter_xz.images.jobs import Job
 from jupyter_xz.specs.base import iso
@@ -28,14 +29,19 @@ class Saves:
     def __init__(self, hub: "Hub", images: "Images") -> None:
         self._hub, self._images = hub, images
         self._lock = threading.Lock()
-        self._saves: dict[str, tuple[Save, Job]] = {}
+        self._saves: dict[str, tuple[Save, Job, str]] = {}  # with who began it
         self._hand_offs: dict[str, threading.Lock] = {}
+
+    def seen_by(self, hub: "Hub", images: "Images") -> "Saves":
+        return altered(self, _hub=hub, _images=images)
 
     def preview(self, source: SaveSource, root: Path) -> Contents:
         return Saving(self._hub, source, root).preview()
 
     def start(self, spec: SaveSpec, root: Path) -> Save:
         """`root` is what paths are relative to when no machine is named."""
+        if spec.push:
+            self._hub.user.need_admin("push with the hub's registry logins", "push")
         saving, save = Saving(self._hub, spec, root), _new(spec.kind, spec.name, spec.machine)
         return self._run(save, lambda job: saving.run(spec, save, job))
 
@@ -95,17 +101,17 @@ class Saves:
         for asset in self._images.catalog.list("image"):
             for version in asset.versions:
                 made = version.details.get("from"), version.details.get("software")
-                if made == (below, software):
+                if made == (below, software) and asset.owner == self._hub.user.name:
                     return f"{asset.name}:{version.version}"
         return None
 
     def show(self, key: str) -> Save:
-        if key not in self._saves:
+        if key not in self._mine():
             raise NotFound(
                 "The hub knows no such save. If it restarted meanwhile, the save made a whole "
                 "version or none: look in the catalog."
             )
-        save, job = self._saves[key]
+        save, job, _ = self._saves[key]
         state = job.state  # first, so that an ended save shows all that it made
         done = min(job.done_bytes, job.total_bytes or job.done_bytes)
         return replace(
@@ -114,7 +120,7 @@ class Saves:
 
     def every(self) -> list[Save]:
         with self._lock:
-            return [self.show(key) for key in reversed(self._saves)]
+            return [self.show(key) for key in reversed(self._mine())]
 
     def cancel(self, key: str) -> Save:
         self.show(key)
@@ -124,21 +130,24 @@ class Saves:
         return self.show(key)
 
     def close(self) -> None:
-        jobs = [job for _, job in list(self._saves.values())]
+        jobs = [job for _, job, _ in list(self._saves.values())]
         for job in jobs:
             job.cancelled.set()
         for job in jobs:
             job.ended.wait(5)
 
+    def _mine(self) -> list[str]:
+        return [key for key, (*_, user) in list(self._saves.items()) if user == self._hub.user.name]
+
     def _run(self, save: Save, work: Callable[[Job], None]) -> Save:
         job = Job()
         with self._lock:
-            ended = [key for key, (_, other) in self._saves.items() if other.ended.is_set()]
+            ended = [key for key, (_, other, _) in self._saves.items() if other.ended.is_set()]
             if len(self._saves) - len(ended) >= MOST_AT_ONCE:
                 raise Unavailable(f"{MOST_AT_ONCE} saves are under way. Wait for one to end.")
             for key in ended[:-_MOST_REMEMBERED]:
                 del self._saves[key]
-            self._saves[save.id] = save, job
+            self._saves[save.id] = save, job, self._hub.user.name
         job.start(lambda: work(job))
         return self.show(save.id)
 

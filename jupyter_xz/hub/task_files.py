@@ -1,6 +1,7 @@
 """A task's files: the code that it starts with, and the output that it leaves."""
 
 import json
+import os
 import re
 import shutil
 import time
@@ -75,7 +76,10 @@ def output_files(record: Record[TaskSpec], *, cache: bool = True) -> dict[str, P
 
 
 def _working_files(folder: Path, spec: TaskSpec) -> dict[str, Path]:
-    return all_files(folder / "cache" / spec.workdir)
+    """A task may have put a link in its place, to a folder that only the hub can read."""
+    cache = (folder / "cache").resolve()
+    inside = Path(os.path.realpath(cache / spec.workdir)).is_relative_to(cache)
+    return all_files(folder / "cache" / spec.workdir) if inside else {}
 
 
 def _stamp(path: Path) -> list[int]:

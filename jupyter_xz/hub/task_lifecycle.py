@@ -110,11 +110,11 @@ class TaskLifecycle(Lifecycle[TaskSpec]):
                 status.reason = _STORING
                 self.records.save(record)
                 self.hub.pods.files.fetch(record)
-                group = self.hub.compute.group_of(record.spec)
-                storage = group.storage if group else None  # where its pods can mount it
+                owner, group = self.hub.of(record), self.hub.compute.group_of(record.spec)
+                storage = owner.storage_of(group) if group else None  # where its pods can mount it
                 files = [(path, name) for name, path in output_files(record, cache=False).items()]
                 key = f"{record.id}-{status.gang.attempt}"
-                status.model = self.hub.library.store_output(model, files, key, storage)
+                status.model = owner.library.store_output(model, files, key, storage)
         except Unavailable as error:
             status.reason, status.finished_at = f"{_STORING}: {error}", time.time()
             return False

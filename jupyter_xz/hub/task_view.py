@@ -30,7 +30,7 @@ def _view(hub: "Hub", record: TaskRecord, place: int | None) -> Task:
     if state in ACTIVE and (shortage := hub.compute.shortage(record)):
         reported.append(shortage)
     return Task(
-        name=record.name,
+        **hub.grants.owned(record.thing),
         state=state,
         reason=status.reason if state in (status.state, "scheduling") else "",
         attempt=max(gang.attempt, 0),
@@ -40,10 +40,10 @@ def _view(hub: "Hub", record: TaskRecord, place: int | None) -> Task:
         total_steps=steps[-1].total if steps else None,
         created_at=iso(record.created_at),
         finished_at=None if finished_at is None else iso(finished_at),
-        spec=record.spec,
+        spec=hub.in_my_words(record.spec, record.owner),
         archived=record.archived,
         place=place if state == "queued" else None,
-        model=status.model,
+        model=status.model and hub.grants.respell(status.model, record.owner),
         instances=[
             _instance(hub, record, node, rank, state)
             for rank, node in enumerate(sorted(nodes, key=lambda node: node.slot))
@@ -56,7 +56,7 @@ def _view(hub: "Hub", record: TaskRecord, place: int | None) -> Task:
             or finished_at
             or time.time(),
         ),
-        mounts=hub.library.mounts(record.spec, "task"),
+        mounts=hub.of(record).library.mounts(record.spec, "task"),
         sync=status.sync,
         warnings=list(dict.fromkeys(status.notices + reported)),
     )

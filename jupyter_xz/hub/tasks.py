@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from jupyter_xz.hub.cluster.images import base_image
+from jupyter_xz.hub import permits
 from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.journal import Journal, add_event, read_events
 from jupyter_xz.hub.machine_lifecycle import MachineRecord
@@ -44,10 +44,16 @@ class Tasks(Workloads[TaskSpec]):
         self, name: str, changes: dict[str, Any], *, root: Path, dry_run: bool = False
     ) -> Task:
         like = self.records.get(name)
-        kept = asdict(like.spec) | {"name": None, "machine": None, "resume": None}
+        kept = asdict(self.hub.in_my_words(like.spec, like.owner))
+        kept |= {"name": None, "machine": None, "resume": None}
         if changes.get("folder") is not None or changes.get("snapshot"):
             kept["workdir"] = "."
-        request = _REQUEST.validate_python(kept | changes)
+        theirs = like.owner != self.hub.user.name  # whose secrets and audience the copy lacks
+        request = _REQUEST.validate_python(
+            kept | ({"access": "private"} if theirs else {}) | changes
+        )
+        if theirs:
+            request.secrets = [name for name in request.secrets if name not in like.spec.secrets]
         if "secrets" not in changes and "env" in changes:
             request.secrets = [name for name in request.secrets if name not in request.env]
         request.name = request.name or _made_up_name(re.sub("-[0-9a-f]{6}$", "", like.name))
@@ -69,6 +75,9 @@ class Tasks(Workloads[TaskSpec]):
         stems = {"script": Path(spec.program.target).stem, "module": spec.program.target}
         spec.name = spec.name or _made_up_name(stems.get(spec.program.kind, ""))
         machine = self.hub.machines.records.get(spec.machine) if spec.machine else None
+        if machine:
+            self.hub.grants.need_to_own(machine.thing, "hand off from")
+        own_like = like if like and like.owner == self.hub.user.name else None
         self.records.draft(spec.name, spec, "run", "queued")  # refuse a taken name before any work
         code: dict[str, Path] = {}
         if request.folder is not None and machine and self.hub.compute.group_of(machine.spec):
@@ -79,10 +88,11 @@ class Tasks(Workloads[TaskSpec]):
             code = _first_code(like, spec)
         if machine:
             spec = _inherit(spec, machine)
-            if spec.image is None:
-                spec.image = machine.spec.image if dry_run else self._image_of(machine, spec)
+        permits.check_new(self.hub, spec, *(own.spec for own in (machine, own_like) if own))
+        if machine and spec.image is None:
+            spec.image = machine.spec.image if dry_run else self._image_of(machine, spec)
         spec = self._pin(spec, node_range(spec.nodes)[0])
-        stored = (like.secrets() if like else {}) | (machine.secrets() if machine else {})
+        stored = (own_like.secrets() if own_like else {}) | (machine.secrets() if machine else {})
         values = secret_values(spec, request.secret_values, stored)
         earlier = self._earlier_output(request, dry_run)
         record = self.records.draft(str(spec.name), spec, "run", "queued")
@@ -110,8 +120,10 @@ class Tasks(Workloads[TaskSpec]):
 
     def start(self, name: str) -> Task:
         spec = (record := self.records.get(name)).spec
-        self._pin(replace(spec), node_range(spec.nodes)[0])  # what it needs may be gone by now
-        if not self.hub.compute.group_of(spec):  # and its queue may be another of the same name
+        permits.check_start(self.hub, spec)
+        # What it needs may be gone by now.
+        self.hub.of(record).tasks._pin(replace(spec), node_range(spec.nodes)[0])
+        if not self.hub.compute.group_of(spec):  # its queue may be another of the same name
             self.hub.pods.files.fetch(record)
         return self._view(self._wish_start(name))
 
@@ -129,6 +141,7 @@ class Tasks(Workloads[TaskSpec]):
         which: Which,
         *,
         name: str,
+        owner: str | None,
         state: TaskState | None,
         queue: str | None,
         since: float | None,
@@ -142,6 +155,7 @@ class Tasks(Workloads[TaskSpec]):
             "archived = ?": which == "archived" or None,
             "instr(folded, ?)": name.strip().casefold() or None,
             "json_extract(spec, '$.queue') = ?": queue or None,
+            "owner = ?": owner or None,
             "created_at >= ?": since,
             "created_at < ?": until,
         }
@@ -189,7 +203,7 @@ class Tasks(Workloads[TaskSpec]):
         images, group = self.hub.images, self.hub.compute.group_of(spec)
         if group and images.find(machine.spec.image).on_host:
             self._pin(replace(spec), node_range(spec.nodes)[0])  # before the long save
-            return images.saves.for_a_cluster(machine.name, base_image(group))
+            return images.saves.for_a_cluster(machine.name, self.hub.base_image_of(group))
         return images.for_hand_off(machine.name)
 
     def _code_in_pod(
@@ -209,6 +223,7 @@ class Tasks(Workloads[TaskSpec]):
     def _code(
         self, spec: TaskSpec, folder: str, machine: MachineRecord | None, root: Path
     ) -> tuple[TaskSpec, dict[str, Path]]:
+        self.hub.user.need_local("name a folder of the hub's computer. Send a snapshot", "folder")
         machines = self.hub.machines
         source = machines.host_path(machine, folder) if machine else (root / folder).resolve()
         if not source.is_dir():

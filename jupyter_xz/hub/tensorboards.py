@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 
 from jupyter_xz.hub.cluster import plans
 from jupyter_xz.hub.records import new_id
+from jupyter_xz.hub.sharing import altered
 from jupyter_xz.hub.task_lifecycle import TaskRecord
 from jupyter_xz.runtimes.base import WORK
 from jupyter_xz.specs.address import TENSORBOARD
-from jupyter_xz.specs.errors import BadInput, NotFound, XzError
+from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, XzError
 from jupyter_xz.specs.mounts import Mount, MountPlan
 from jupyter_xz.specs.paths import socket_folder
 from jupyter_xz.specs.storages import Location
@@ -50,8 +51,13 @@ class TensorBoards:
         self._running: dict[str, _Running] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
+    def seen_by(self, hub: "Hub") -> "TensorBoards":
+        return altered(self, _hub=hub)
+
     def open(self, name: str, log_dir: str | None) -> TensorBoard:
         record = self._hub.tasks.records.get(name)
+        if log_dir:  # which all its viewers get, and may be in a mount that they cannot read
+            self._hub.grants.need(record.thing, "write")
         given = log_dir or _chosen(record) or record.spec.log_dir or self._guess(record)
         folder = posixpath.normpath(PurePosixPath(WORK, "cache", record.spec.workdir, given))
         self._start(record, folder)
@@ -89,15 +95,17 @@ class TensorBoards:
 
     def _locate(self, record: TaskRecord, path: str) -> Location:
         """Where the hub can read what the task sees at `path`."""
-        hub, spec = self._hub, record.spec
+        hub, spec = self._hub.of(record), record.spec
         if (group := hub.compute.group_of(spec)) and record.status.cluster.storage:
             mounts = plans.mounts_of(hub, record, group)[1]
             places = {}
+        elif hub.team and (group or not hub.user.local):  # an upload could hold any link
+            raise Conflict(f"The task {record.name!r} has not started, so it has no logs yet.")
         else:
             mounts = hub.library.plan(spec, "task", record.folder)[1]
             own = {"cache": record.folder / "cache", "output": record.folder / "output"}
             places = {f"{WORK}/{k}": Location(url=str(v)) for k, v in own.items()}
-            places[f"{WORK}/share"] = Location(url=str(hub.share))
+            places[f"{WORK}/share"] = Location(url=str(hub.share / record.owner))
         for plan in mounts:
             places |= dict.fromkeys(
                 filter(None, (plan.mount.path, plan.mount.also_at)), plan.source
@@ -120,7 +128,7 @@ class TensorBoards:
             self.stop(record.id)
             copy, socket = self._hub.temporary / new_id(), Path(socket_folder(), "board")
             folder = Staging(copy).files if source.is_bucket else source.url
-            mirror = _mirror(source, copy) if source.is_bucket else None
+            mirror = _mirror(source, copy, self._hub.team) if source.is_bucket else None
             command = [sys.executable, "-m", "jupyter_xz.hub.tensorboard_server", str(socket)]
             with (log := record.folder / "tensorboard.log").open("wb") as errors:
                 process = subprocess.Popen(
@@ -161,13 +169,22 @@ def _chosen(record: TaskRecord) -> str | None:
     return path.read_text("utf-8") if path.exists() else None
 
 
-def _mirror(source: Location, folder: Path) -> Mirror:
+def _mirror(source: Location, folder: Path, team: bool) -> Mirror:
+    """On a team's hub, neither a link nor a plugin's settings may lead to the hub's own files."""
+
+    def is_wanted(path: str) -> bool:
+        if team:
+            return _EVENTS in posixpath.basename(path) and not path.endswith("/")
+        return _EVENTS in path or "plugins/" in path
+
     def without_checkpoints(changes: Changes) -> set[str]:
-        changes.pull[:] = [path for path in changes.pull if _EVENTS in path or "plugins/" in path]
+        changes.pull[:] = filter(is_wanted, changes.pull)
         return set()
 
     mount = Mount(kind="task", name=LOGS, version=None, path=LOGS, read_only=True)
     mirror = Mirror(MountPlan(mount=mount, source=source, method="copy", folder=str(folder)), "hub")
     mirror.screen = without_checkpoints
+    if team:
+        mirror.make_no_links()
     mirror.sync()
     return mirror

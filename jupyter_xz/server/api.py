@@ -4,10 +4,11 @@ import asyncio
 import os
 import secrets
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import parse_qs, quote, unquote
@@ -18,11 +19,16 @@ from tornado import web
 from tornado.iostream import IOStream, StreamClosedError
 
 from jupyter_xz.hub.core import Hub
+from jupyter_xz.hub.sharing import Thing
+from jupyter_xz.server import auditing
 from jupyter_xz.server.routes import all_routes
 from jupyter_xz.server.routing import Caller, Download, Route, Upload, bad_input
-from jupyter_xz.server.streams import ROOT_HEADER, request_head, splice
+from jupyter_xz.server.rules import enforce
+from jupyter_xz.server.streams import ROOT_HEADER, USER_HEADER, request_head, splice
 from jupyter_xz.specs.address import API, IDE, TENSORBOARD, VSCODE
-from jupyter_xz.specs.errors import NotFound, TooLarge, Unavailable, XzError
+from jupyter_xz.specs.errors import Conflict, NotFound, TooLarge, Unavailable, XzError
+from jupyter_xz.specs.paths import room_at
+from jupyter_xz.specs.units import format_size
 
 T = TypeVar("T")
 MAX_JSON = 4 * 2**20
@@ -53,11 +59,18 @@ class Handler(web.RequestHandler):
         self.hub = context.hub
 
     def authenticate(self) -> Caller:
-        token = self.request.headers.get("Authorization", "").removeprefix("token ")
+        """From here on, `self.hub` is the hub as the caller has it."""
+        hub, headers = self.context.hub, self.request.headers
+        token = headers.get("Authorization", "").removeprefix("token ")
         if secrets.compare_digest(token.encode(), self.context.key.encode()):
-            return Caller(None, Path(unquote(self.request.headers.get(ROOT_HEADER, "/"))))
-        if tunnel := self.hub.nodes.caller(token) or self.hub.pods.caller(token):
-            return Caller(tunnel.machine, Path("/"))
+            if USER_HEADER in headers:
+                self.hub = hub.as_user(hub.users.actor(unquote(headers[USER_HEADER])))
+            return Caller(None, Path(unquote(headers.get(ROOT_HEADER, "/"))))
+        if tunnel := hub.nodes.caller(token) or hub.pods.caller(token):
+            if hub.team:
+                owner = hub.users.actor(tunnel.work.owner)
+                self.hub = hub.as_user(replace(owner, admin=False, local=tunnel.local))
+            return Caller(tunnel.work, Path("/"))
         raise web.HTTPError(403, reason="The token is missing or wrong")
 
     async def in_thread(self, function: Callable[[], T]) -> T:
@@ -90,27 +103,40 @@ class ApiHandler(Handler):
     _gone = False
 
     def prepare(self) -> None:
+        """What can be refused without the body is refused before it comes."""
         self._caller = self.authenticate()
         self._route, self._path = self._find_route()
         self._body = bytearray()
-        if "upload" in self._route.parameters:
-            self._upload = tempfile.NamedTemporaryFile(dir=self.hub.temporary)  # noqa: SIM115
-        self._problem: Exception | None = None
+        length = self.request.headers.get("Content-Length", "")
+        size = int(length[:30]) if length.isdecimal() else 0
+        if "upload" not in self._route.parameters:
+            return _check_json(size)
+        self._enforce()
+        self._room = room_at(self.hub.temporary)
+        self._check_upload(size)
+        self._upload = tempfile.NamedTemporaryFile(dir=self.hub.temporary)  # noqa: SIM115
+        return None
+
+    def _check_upload(self, size: int) -> None:
+        if size > self._room:
+            raise TooLarge(f"The hub's disk has room for an upload of {format_size(self._room)}.")
 
     def data_received(self, chunk: bytes) -> None:
-        if self._upload:
-            try:
+        if self._finished:
+            return
+        try:
+            if self._upload:
+                self._check_upload(self._upload.tell() + len(chunk))
                 self._upload.write(chunk)
-            except OSError as error:
-                self._problem = error
-        elif len(self._body) + len(chunk) <= MAX_JSON:
-            self._body += chunk
-        else:
-            self._problem = TooLarge(f"A JSON request may hold at most {MAX_JSON >> 20} MiB.")
+            else:
+                _check_json(len(self._body) + len(chunk))
+                self._body += chunk
+        except (OSError, TooLarge):
+            self.send_error(exc_info=sys.exc_info())
 
     async def _answer(self) -> None:
-        if self._problem:
-            raise self._problem
+        if self._finished:
+            return None
         upload, self._upload = self._upload, None  # ours to close from here on
         try:
             result = await self.in_thread(lambda: self._call(upload))
@@ -147,15 +173,30 @@ class ApiHandler(Handler):
             raise web.HTTPError(405)
         raise NotFound(f"There is no such route. {API}openapi.json lists them.")
 
+    def _enforce(self) -> Thing | None:
+        kind, name = self._path.get("kind", self._route.kind), self._path.get("name", "")
+        if "kind" in self._path:
+            self._route.argument("kind", kind)
+        return enforce(self._route.rule, self.hub, self._caller.through, kind, name)
+
     def _call(self, upload: IO[bytes] | None) -> object:
-        route = self._route
+        route, thing = self._route, self._enforce()
         query = parse_qs(self.request.query, keep_blank_values=True)
         arguments = route.arguments(self._path, query, bytes(self._body))
         given: dict[str, object] = {"hub": self.hub, "caller": self._caller}
         if upload:
             upload.flush()
             given["upload"] = Upload(Path(upload.name))
-        return route.function(**arguments, **{k: given[k] for k in given if k in route.parameters})
+        given = {name: given[name] for name in given if name in route.parameters}
+        try:
+            result = route.function(**arguments, **given)
+        except (Conflict, Unavailable) as error:
+            if route.method == "DELETE" and route.kind in ("machine", "task"):  # it was stopped
+                facts = arguments | {"error": error.message}
+                auditing.note(self.hub, self._caller, route, facts, thing, None)
+            raise
+        auditing.note(self.hub, self._caller, route, arguments, thing, result)
+        return result
 
     async def _send(self, download: Download) -> None:
         chunks = iter(download.chunks)
@@ -187,8 +228,11 @@ class PageHandler(Handler):
     """Hands the whole connection to a machine's IDE or a task's TensorBoard."""
 
     async def prepare(self) -> None:
-        self.authenticate()
-        kind, key = self.path_args
+        caller, (kind, key) = self.authenticate(), self.path_args
+        if self.hub.team and (caller.through or USER_HEADER not in self.request.headers):
+            # It came by way of some other page or JupyterLab, whose origin this one must not get.
+            self.set_header("Connection", "close")
+            return self.redirect(self.hub.url + str(self.request.uri).lstrip("/"))
         find = self.hub.tensorboards.socket if kind == TENSORBOARD else self.hub.machines.ide_socket
         path = await self.in_thread(lambda: find(key))
         try:
@@ -197,14 +241,22 @@ class PageHandler(Handler):
             raise Unavailable("What serves this page is restarting. Try again shortly.") from error
         headers = self.request.headers.copy()
         del headers["Authorization"]
+        headers.pop(USER_HEADER, None)
+        if headers.get("Sec-Fetch-Dest") == "document" and kind != TENSORBOARD:
+            await self.in_thread(lambda: auditing.note_visit(self.hub, key))
         uri = str(self.request.uri)
         if kind == VSCODE:  # it is served from the root, and all its links are relative
             uri = uri.removeprefix(f"/{kind}{key}")
         ide.write(request_head(str(self.request.method), uri, headers))
-        splice(self.detach(), ide)
+        return splice(self.detach(), ide)
 
     def data_received(self, chunk: bytes) -> None:
         """The body of a refused request is dropped."""
+
+
+def _check_json(size: int) -> None:
+    if size > MAX_JSON:
+        raise TooLarge(f"A JSON request may hold at most {MAX_JSON >> 20} MiB.")
 
 
 def _close(upload: IO[bytes] | None) -> None:

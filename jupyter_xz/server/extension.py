@@ -1,6 +1,7 @@
 """The Jupyter server extension and its settings."""
 
 import asyncio
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -9,8 +10,9 @@ from jupyter_server.extension.application import ExtensionApp
 from tornado.iostream import IOStream, StreamClosedError
 from traitlets import Bool, List, Unicode
 
+from jupyter_xz.server.own_files import OwnFolder
 from jupyter_xz.server.relay import Relay, dial
-from jupyter_xz.specs.address import Address, HubFile, named_address
+from jupyter_xz.specs.address import Address, HubFile, is_team_home, named_address
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.groups import DATA_CACHE_SIZE
 from jupyter_xz.specs.paths import xz_home
@@ -45,13 +47,21 @@ class XzApp(ExtensionApp):
         "15m", help="How long a TensorBoard runs on after its last request."
     ).tag(config=True)
 
+    url = Unicode(help="Where browsers reach this server, if not where it listens.").tag(
+        config=True
+    )
+    page_domain = Unicode(
+        help="A team's hub serves each IDE and TensorBoard at xz-ID.DOMAIN. By default, its host."
+    ).tag(config=True)
+
     def initialize_handlers(self) -> None:
-        self.handlers.append(
-            (r"/xz/(?:api|ide|vscode|tensorboard)/.*", Relay, {"reach": self.reach})
-        )
+        self.handlers += [
+            (r"/xz/(?:api|ide|vscode|tensorboard)/.*", Relay, {"reach": self.reach}),
+            (r"/xz/folder", OwnFolder),
+        ]
 
     def initialize_settings(self) -> None:
-        self._host: Any = None
+        self.host: Any = None
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
         try:
@@ -60,18 +70,18 @@ class XzApp(ExtensionApp):
             self.log.error("The hub cannot start: %s", error)
 
     async def stop_extension(self) -> None:
-        if self._host:
-            self._host.release()
+        if self.host:
+            self.host.release()
 
     def claim(self) -> bool:
-        """Become the hub of `XZ_HOME`, unless there is one or `$XZ_URL` names another."""
-        if named_address():
+        """Become the hub of `XZ_HOME`, unless there is one or the user has named another."""
+        if self.other_hub() or not self.may_hold():
             return False
         # Imported late: the server inside a machine only relays, and starts sooner without them.
         from jupyter_xz.hub.core import Settings
         from jupyter_xz.server.host import Host
 
-        if self._host is None:
+        if self.host is None:
             gpus = self.gpus if self.trait_has_value("gpus") else None
             settings = Settings(
                 gpus=gpus,
@@ -81,10 +91,24 @@ class XzApp(ExtensionApp):
                 prometheus=self.prometheus,
                 tensorboard_idle=parse_duration(self.tensorboard_idle),
             )
-            self._host = Host(xz_home(), settings, self.log, self.after_shutdown)
-        server = self.serverapp
-        assert server
-        return bool(self._host.claim(server.connection_url, server.identity_provider.token))
+            self.host = Host(xz_home(), settings, self.log, self.after_shutdown)
+        return bool(self.host.claim(self.own_url(), self.own_token()))
+
+    def other_hub(self) -> Address | None:
+        return named_address()
+
+    def may_hold(self) -> bool:
+        """A team signs in at a server that has no kernels."""
+        return not is_team_home(xz_home())
+
+    def own_token(self) -> str:
+        assert self.serverapp
+        return str(self.serverapp.identity_provider.token)
+
+    def own_url(self) -> str:
+        assert self.serverapp
+        given = self.url or os.environ.get("JUPYTERHUB_PUBLIC_URL")
+        return f"{given.rstrip('/')}/" if given else self.serverapp.connection_url
 
     def after_shutdown(self) -> None:
         """A JupyterLab goes on, and becomes the hub again at its next request."""
@@ -94,10 +118,10 @@ class XzApp(ExtensionApp):
         deadline = time.monotonic() + HANDOVER_SECONDS
         while True:
             self.claim()
-            address = named_address() or ((file := HubFile.read(xz_home())) and file.address)
+            address = self.other_hub() or ((file := HubFile.read(xz_home())) and file.address)
             with suppress(StreamClosedError, OSError):
                 if address:
                     return address, await dial(address)
-            if named_address() or time.monotonic() > deadline:
+            if self.other_hub() or time.monotonic() > deadline:
                 raise Unavailable("The hub does not answer. `jupyter xz doctor` may say why.")
             await asyncio.sleep(0.1)

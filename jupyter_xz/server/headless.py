@@ -10,6 +10,7 @@ from jupyter_server.serverapp import ServerApp
 from traitlets.config import Config
 
 from jupyter_xz.server.extension import XzApp
+from jupyter_xz.specs.address import is_team_home
 from jupyter_xz.specs.errors import XzError
 from jupyter_xz.specs.paths import xz_home
 
@@ -24,6 +25,12 @@ class HubOnly(Authorizer):
 class Headless(XzApp):
     load_other_extensions = False
 
+    def other_hub(self) -> None:
+        return None
+
+    def may_hold(self) -> bool:
+        return True
+
     async def _start_jupyter_server_extension(self, serverapp: ServerApp) -> None:
         try:
             problem = None if self.claim() else f"A hub is running already for {xz_home()}."
@@ -35,7 +42,7 @@ class Headless(XzApp):
             serverapp.remove_browser_open_files()
             os._exit(1)
         where = xz_home() / "hub.json"
-        print(f"The hub is at {serverapp.connection_url} (its token is in {where}).", flush=True)
+        print(f"The hub is at {self.own_url()} (its token is in {where}).", flush=True)
 
     def after_shutdown(self) -> None:
         assert self.serverapp
@@ -61,7 +68,12 @@ def main() -> None:
         # A token that Jupyter made up would be printed, and so would reach the log.
         "IdentityProvider": {"token": given or secrets.token_hex(24)},
     }
-    server = ServerApp.instance(config=Config(settings))
+    config = Config(settings)
+    if is_team_home(xz_home()):
+        from jupyter_xz.server.team.app import configure
+
+        configure(config)
+    server = ServerApp.instance(config=config)
     server.initialize(sys.argv[1:], find_extensions=False)
     server.start()
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from tornado import web
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_unix_socket
 
 from jupyter_xz.hub.core import Hub, Settings
 from jupyter_xz.server.api import Context, application
-from jupyter_xz.server.streams import MAX_UPLOAD
 from jupyter_xz.specs.address import HubFile
 from jupyter_xz.specs.nodes import HUB_SOCKET
 from jupyter_xz.specs.paths import socket_folder
@@ -30,6 +30,12 @@ class Host:
         self._on_shutdown = on_shutdown
         self._lock = FileLock(home / "hub.lock", thread_local=False)
         self._held: tuple[Context, HTTPServer] | None = None
+
+    @property
+    def hub(self) -> Hub:
+        if not self._held:
+            raise web.HTTPError(503, "The hub is starting or stopping.")
+        return self._held[0].hub
 
     def claim(self, url: str, token: str) -> bool:
         """Become the hub if there is none, and say whether this process is it."""
@@ -74,7 +80,7 @@ class Host:
             shut_down=lambda: loop.call_soon_threadsafe(loop.call_later, 0.1, self._shut_down),
         )
         context = Context(hub, secrets.token_urlsafe(32))
-        server = HTTPServer(application(context), max_body_size=MAX_UPLOAD, chunk_size=2**20)
+        server = HTTPServer(application(context), max_body_size=2**63, chunk_size=2**20)
         server.add_socket(listener)
         self._held = context, server
         HubFile(pid=os.getpid(), socket=path, key=context.key, url=url, token=token).write(

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from jupyter_xz.hub.sharing import Thing
+from jupyter_xz.server.rules import Rule
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import nearest
@@ -35,16 +37,27 @@ class Download:
 
 @dataclass
 class Caller:
-    machine: str | None  # the machine that asks, if one does
+    through: Thing | None  # the machine or task that asks, if one does
     root: Path  # the root folder of the Jupyter server that was asked
+
+    @property
+    def machine(self) -> str | None:
+        return self.through.name if self.through and self.through.kind == "machine" else None
 
 
 @dataclass
 class Route:
     method: str
     path: str
+    rule: Rule
     status: int
+    audited: bool
     function: Callable[..., object]
+
+    @property
+    def kind(self) -> str:
+        """What it is about: a machine, for `/machines/{name}`."""
+        return self.path.split("/")[1].removesuffix("s")
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -64,6 +77,12 @@ class Route:
             name: TypeAdapter(self.types[name]) for name in self.parameters if name not in GIVEN
         }
 
+    def argument(self, name: str, value: object) -> Any:
+        try:
+            return self.adapters[name].validate_python(value)
+        except ValidationError as error:
+            raise bad_input(error, name) from None
+
     def arguments(
         self, path: dict[str, str], query: dict[str, list[str]], body: bytes
     ) -> dict[str, Any]:
@@ -80,11 +99,11 @@ class Route:
                 if name == "body" and (body or required):
                     arguments[name] = adapter.validate_json(body or b"{}")
                 elif name in given:
-                    arguments[name] = adapter.validate_python(given[name])
+                    arguments[name] = self.argument(name, given[name])
                 elif required:
                     raise BadInput(f"The parameter {name!r} is missing.", field=name)
             except ValidationError as error:
-                raise bad_input(error, None if name == "body" else name) from None
+                raise bad_input(error) from None
         return arguments
 
 
@@ -111,27 +130,33 @@ def _keys(title: str, path: tuple[int | str, ...]) -> list[str]:
 
 
 class Router:
+    """No route can be added without a rule. One that changes something is audited."""
+
     def __init__(self) -> None:
         self.routes: list[Route] = []
 
-    def get(self, path: str) -> Callable[[F], F]:
-        return self._add("GET", path, 200)
+    def get(self, path: str, rule: Rule, *, audited: bool = False) -> Callable[[F], F]:
+        return self._add("GET", path, rule, 200, audited)
 
-    def post(self, path: str, status: int = 200) -> Callable[[F], F]:
-        return self._add("POST", path, status)
+    def post(
+        self, path: str, rule: Rule, *, status: int = 200, audited: bool = True
+    ) -> Callable[[F], F]:
+        return self._add("POST", path, rule, status, audited)
 
-    def put(self, path: str, status: int = 200) -> Callable[[F], F]:
-        return self._add("PUT", path, status)
+    def put(self, path: str, rule: Rule) -> Callable[[F], F]:
+        return self._add("PUT", path, rule, 200, True)
 
-    def patch(self, path: str) -> Callable[[F], F]:
-        return self._add("PATCH", path, 200)
+    def patch(self, path: str, rule: Rule) -> Callable[[F], F]:
+        return self._add("PATCH", path, rule, 200, True)
 
-    def delete(self, path: str, status: int = 200) -> Callable[[F], F]:
-        return self._add("DELETE", path, status)
+    def delete(self, path: str, rule: Rule) -> Callable[[F], F]:
+        return self._add("DELETE", path, rule, 200, True)
 
-    def _add(self, method: str, path: str, status: int) -> Callable[[F], F]:
+    def _add(
+        self, method: str, path: str, rule: Rule, status: int, audited: bool
+    ) -> Callable[[F], F]:
         def register(function: F) -> F:
-            self.routes.append(Route(method, path, status, function))
+            self.routes.append(Route(method, path, rule, status, audited, function))
             return function
 
         return register

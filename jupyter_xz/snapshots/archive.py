@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from jupyter_xz.specs.errors import BadInput, XzError
+from jupyter_xz.specs.errors import BadInput, TooLarge, XzError
+from jupyter_xz.specs.paths import room_at
 
 _CHUNK = 2**20
 
@@ -81,6 +82,8 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
     if member.issym():
         path.symlink_to(member.linkname)
     elif member.isreg() and (content := tar.extractfile(member)):
+        if member.size > _CHUNK and member.size > room_at(path.parent):
+            raise TooLarge(f"The disk has no room for the archive's {member.name!r}.")
         with path.open("xb") as file:
             shutil.copyfileobj(content, file, _CHUNK)
         path.chmod(member.mode & 0o777 | 0o600)

@@ -9,6 +9,7 @@ from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_name
 from jupyter_xz.specs.units import parse_size
+from jupyter_xz.specs.users import Owned
 from jupyter_xz.specs.work import Access
 
 FileKind = Literal["dataset", "model", "code"]
@@ -88,10 +89,8 @@ class Version:
 
 
 @dataclass(kw_only=True)
-class Asset:
-    name: str
+class Asset(Owned):
     kind: AssetKind
-    owner: str
     description: str
     tags: list[str]
     type: str

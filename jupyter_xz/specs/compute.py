@@ -6,6 +6,7 @@ from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_name, check_object_name
 from jupyter_xz.specs.units import parse_size
+from jupyter_xz.specs.users import check_names
 
 LOCAL = "local"
 GPU = "nvidia.com/gpu"
@@ -45,9 +46,15 @@ class QueueSpec(Spec):
     limit: int | None = None  # nodes at once
     kueue: str | None = None  # the LocalQueue that admits its tasks, in place of the hub
     volcano: str | None = None  # or the Volcano queue that does
+    users: list[str] = field(default_factory=list)  # who may use it. With neither, everyone may.
+    teams: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        for name in ("users", "teams"):
+            check_names(getattr(self, name), name)
+            if getattr(self, name) and self.group == LOCAL:
+                raise BadInput("Only admins use the hub's own computer.", field=name)
         for name in ("kueue", "volcano"):
             if (value := getattr(self, name)) is not None:
                 check_object_name(value, name)

@@ -32,6 +32,13 @@ class BadInput(XzError):
     exit_status = 2
 
 
+class Forbidden(XzError):
+    """The hub knows who asks, and that user may not do this."""
+
+    code = "forbidden"
+    http_status = 403
+
+
 class NotFound(XzError):
     code = "not_found"
     http_status = 404

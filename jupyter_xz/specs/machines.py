@@ -7,6 +7,7 @@ from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.mounts import Mount, SyncStatus
 from jupyter_xz.specs.names import check_name
 from jupyter_xz.specs.units import parse_duration, parse_size
+from jupyter_xz.specs.users import Owned
 from jupyter_xz.specs.work import WorkSpec
 
 MachineState = Literal["stopped", "starting", "running", "stopping", "failed"]
@@ -39,8 +40,7 @@ class Cache:
 
 
 @dataclass(kw_only=True)
-class Machine:
-    name: str
+class Machine(Owned):
     state: MachineState
     reason: str
     url: str | None  # its IDE on the hub's own server, while it runs

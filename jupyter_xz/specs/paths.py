@@ -1,6 +1,7 @@
 """Where state lives, and how a file in it is replaced."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -26,3 +27,9 @@ def write_private(path: Path, data: bytes) -> None:
 def socket_folder() -> str:
     """Make a private folder. It is in /tmp because a Unix socket's path ends at 104 bytes."""
     return tempfile.mkdtemp(prefix="xz-", dir="/tmp")
+
+
+def room_at(folder: Path) -> int:
+    """The bytes that may be written there, leaving some for the hub's records and logs."""
+    disk = shutil.disk_usage(folder)
+    return max(disk.free - min(disk.total // 50, 2**28), 0)

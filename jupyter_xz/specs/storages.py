@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 from jupyter_xz.specs.base import Spec
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.names import check_name, check_object_name
+from jupyter_xz.specs.users import Owned
+from jupyter_xz.specs.work import Access
 
 EMBEDDED = "embedded"
 CLAIM = "pvc://"
@@ -105,17 +107,16 @@ def _clean_endpoint(endpoint: str) -> str:
 
 
 @dataclass(kw_only=True)
-class Storage:
+class Storage(Owned):
     """What users see of a storage. It never holds keys."""
 
-    name: str
-    owner: str
     kind: Literal["s3", "directory", "pvc"]
     url: str
     endpoint: str | None
     region: str | None
     profile: str | None
     default: bool
+    access: Access
     created_at: str
     warnings: list[str] = field(default_factory=list)
 

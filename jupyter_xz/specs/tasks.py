@@ -13,6 +13,7 @@ from jupyter_xz.specs.mounts import Mount, SyncStatus
 from jupyter_xz.specs.names import check_name, check_object_name
 from jupyter_xz.specs.runs import Framework, Goodput, LogLine, Metrics, Program
 from jupyter_xz.specs.units import parse_duration, parse_size
+from jupyter_xz.specs.users import Owned
 from jupyter_xz.specs.work import WorkSpec
 
 TaskState = Literal[
@@ -156,8 +157,7 @@ class Instance:
 
 
 @dataclass(kw_only=True)
-class Task:
-    name: str
+class Task(Owned):
     state: TaskState
     reason: str
     attempt: int

@@ -88,6 +88,9 @@ class Mirror:
         # It may take paths out of a pass's changes, and returns those that are only put off.
         self.screen: Callable[[Changes], set[str]] = lambda changes: set()
 
+    def make_no_links(self) -> None:
+        self._tree.makes_links = False
+
     @property
     def filled(self) -> bool:
         """Whether the first download has ever finished."""

@@ -60,6 +60,8 @@ class Scan:
 
 
 class Tree:
+    makes_links = True  # or else plain files in their place
+
     def __init__(self, root: Path, scratch: Path) -> None:
         """`scratch` is a folder for files in the making, on the same mount as `root`."""
         self.root = root
@@ -176,7 +178,7 @@ class Tree:
         try:
             try:
                 mode = fill(fd)
-                if mode == LINK_MODE:
+                if mode == LINK_MODE and self.makes_links:
                     target = os.pread(fd, 4097, 0)
                     if b"\0" in target or not 0 < len(target) < 4096:
                         raise BadInput("It is marked as a link, but holds no path.")

@@ -8,6 +8,8 @@ import { MachinesPage } from './machines/MachinesPage';
 import { thisMachine } from './place';
 import { RunningSaves } from './saves/progress';
 import { TasksPage } from './tasks/TasksPage';
+import { me, refreshMe } from './team/me';
+import { TeamPage } from './team/TeamPage';
 import { trans } from './text';
 import { Loaded, Pages } from './ui/parts';
 import { usePolled } from './ui/view';
@@ -35,6 +37,8 @@ export function Sidebar() {
     turnTo.connect(turn);
     return () => void turnTo.disconnect(turn);
   }, []);
+  usePolled(refreshMe, '', 60_000);
+  const team: [string, React.ReactNode][] = me.team ? [[trans.__('Team'), <TeamPage />]] : [];
   return (
     <>
       {thisMachine && <ThisMachine name={thisMachine} />}
@@ -48,6 +52,7 @@ export function Sidebar() {
           [trans.__('Tasks'), <TasksPage />],
           [trans.__('Library'), <LibraryPage />],
           [trans.__('Compute'), <ComputePage />],
+          ...team,
         ]}
       />
     </>

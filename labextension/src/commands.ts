@@ -9,12 +9,15 @@ import { openAsset } from './library/AssetView';
 import { addStorage } from './library/storageForm';
 import { openStorage } from './library/Storages';
 import { createMachine } from './machines/form';
-import { thisMachine } from './place';
+import { onTeamPage, thisMachine } from './place';
 import { saveFiles, saveImage } from './saves/forms';
 import { type PAGES, turnTo } from './Sidebar';
 import { compare } from './tasks/Comparison';
 import { startTraining } from './tasks/form';
 import { openTask } from './tasks/TaskView';
+import { openAudit } from './team/Audit';
+import { openTokens } from './team/Tokens';
+import { openUsers } from './team/Users';
 import { trans } from './text';
 import { type Action, perform } from './ui/buttons';
 import { machineIcon, xzIcon } from './ui/icons';
@@ -90,8 +93,10 @@ export function addCommands(
   );
   add('add-storage', trans.__('Add a Storage…'), addStorage);
   add('compare', trans.__('Compare Tasks'), () => compare());
-  add('save-model', trans.__('Save to Models…'), () => saveFiles('model'), any);
-  add('save-code', trans.__('Save to Code Package…'), () => saveFiles('code'), any);
+  if (!onTeamPage) {
+    add('save-model', trans.__('Save to Models…'), () => saveFiles('model'), any);
+    add('save-code', trans.__('Save to Code Package…'), () => saveFiles('code'), any);
+  }
   const machine = thisMachine;
   if (machine) {
     add('save-image', trans.__('Save as Image…'), () => saveImage(machine));
@@ -112,7 +117,13 @@ function reopen(kind: string, name: string): void {
     case 'model':
     case 'code':
     case 'image':
-      return openAsset({ kind, name });
+      return openAsset({ kind, ref: name });
+    case 'users':
+      return openUsers();
+    case 'tokens':
+      return openTokens(name);
+    case 'audit':
+      return openAudit();
   }
 }
 

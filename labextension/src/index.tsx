@@ -13,9 +13,11 @@ import React from 'react';
 import { changed } from './api/request';
 import { addCommands, restoreTabs, SIDEBAR } from './commands';
 import { SyncItem } from './machines/SyncItem';
-import { setFileBrowser, thisMachine } from './place';
+import { onTeamPage, setFileBrowser, thisMachine } from './place';
 import { Sidebar } from './Sidebar';
 import { watchTasks } from './tasks/news';
+import { refreshMe } from './team/me';
+import { standIns, welcome } from './team/shell';
 import { setTranslator, trans } from './text';
 import { xzIcon } from './ui/icons';
 import { setShell } from './ui/tabs';
@@ -64,9 +66,11 @@ const plugin: JupyterFrontEndPlugin<void> = {
     setTranslator(translator ?? nullTranslator);
     setShell(app.shell);
     setFileBrowser(browser);
+    refreshMe().catch(() => null); // the sidebar asks again, and shows what is wrong
 
     const sidebar = new View(() => <Sidebar />);
     sidebar.id = SIDEBAR;
+    sidebar.node.style.minWidth = onTeamPage ? '320px' : '';
     sidebar.addClass('jp-xz-sidebar');
     sidebar.title.icon = xzIcon;
     sidebar.title.caption = trans.__('Machines and training');
@@ -83,7 +87,13 @@ const plugin: JupyterFrontEndPlugin<void> = {
       addSyncItem(app, statusBar, thisMachine);
     }
     void app.restored.then(watchForTasks);
+    if (onTeamPage) {
+      void app.restored.then(() => {
+        welcome(app);
+        app.shell.activateById(SIDEBAR);
+      });
+    }
   },
 };
 
-export default plugin;
+export default onTeamPage ? [plugin, ...standIns] : plugin;

@@ -7,6 +7,9 @@ import type { Machine } from './api/types';
 /** The name of the machine that this JupyterLab runs in. */
 export const thisMachine = PageConfig.getOption('xzMachine') || null;
 
+/** Whether this is the page at a team hub's own address, which has no files and no kernels. */
+export const onTeamPage = PageConfig.getOption('xzTeamPage') === 'true';
+
 /** Where this browser finds a page that the hub serves at `path`. */
 export function pageAddress(path: string): string {
   const base = PageConfig.getBaseUrl();

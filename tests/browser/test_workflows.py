@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from jupyter_xz.cli import training
@@ -63,6 +64,7 @@ def test_a_form_checks_as_one_types_and_its_line_means_the_same(lab, hub):
     expect(lab.view.locator("h2")).to_have_text("told")
 
 
+@pytest.mark.slow
 def test_a_million_lines_and_a_thousand_tasks_stay_a_few_in_the_page(lab, hub):
     hub.xz("train", "--name=long", "--submit", "--wait", "--shell", "echo begun", cwd=hub.root)
     lengthen_log(hub, (f"n{n} {MARKUP * (n == 123)}" for n in range(10**6)))

@@ -23,7 +23,7 @@ def cluster(shared):
     for host in api.call("GET", "groups/cluster")["avoided"]:
         api.call("POST", f"groups/cluster/nodes/{host}/clear")
     shared.kubectl("delete", "pvc", "--selector=made-by=test", "--wait=false")
-    kinds = "pods,jobs,services,secrets,pvc"
+    kinds = "pods,jobs,services,secrets,pvc,networkpolicies"
     wait_for(lambda: not shared.objects(kinds), 30, f"the end of {shared.objects(kinds)}")
     assert not shared.bucket.objects("xz/task/") and not shared.bucket.objects("xz/machine/")
 

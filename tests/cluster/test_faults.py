@@ -39,6 +39,7 @@ OWN_CHECKPOINTS = """
 """
 
 
+@pytest.mark.slow
 def test_a_checkpoint_cut_short_by_a_power_cut_is_set_aside(cluster, hub, tmp_path):
     server, cut = cluster.bucket.server, threading.Event()
     write(hub.folder / "project", {"own.py": OWN_CHECKPOINTS})
@@ -108,6 +109,7 @@ def test_a_drain_moves_one_node_and_every_rank_saves_first(cluster, hub):
     assert hub.api.call("GET", "groups/cluster")["avoided"] == {}
 
 
+@pytest.mark.slow
 def test_a_node_that_was_cut_off_writes_nothing_when_it_is_back(cluster, hub, tmp_path):
     script = """
         cd /work/output; echo up

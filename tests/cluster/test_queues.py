@@ -85,6 +85,7 @@ def test_a_queue_respects_the_quota_and_an_elastic_task_grows(cluster, hub):
         assert (queue["total"], queue["used"], queue["waiting"]) == (2, 2, 1)
 
 
+@pytest.mark.slow
 def test_what_cannot_start_says_why_and_ends(cluster, hub):
     cluster.add_queue("brief", "--start-timeout=4s", "--storage-class=absent")
     causes = {

@@ -42,6 +42,7 @@ def handed_off(shared):
     return hub.ended("sum", 600), lines(hub, "sum"), again["spec"]["image"]
 
 
+@pytest.mark.slow
 def test_a_host_machine_hands_off_with_no_further_option(handed_off, cluster):
     task, printed, second_image = handed_off
     assert task["state"] == "succeeded", task
@@ -49,6 +50,7 @@ def test_a_host_machine_hands_off_with_no_further_option(handed_off, cluster):
     assert task["spec"]["image"] == second_image == "laptop-environment:v1"
 
 
+@pytest.mark.slow
 def test_the_whole_story(handed_off, cluster, hub, tmp_path):
     lake, server = cluster.bucket.server.bucket(), cluster.bucket.server
     lake.write("train.py", SCRIPT.read_bytes())
@@ -107,6 +109,7 @@ def test_the_whole_story(handed_off, cluster, hub, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_cache_expires_unless_writes_wait_on_its_claim(cluster, hub):
     server = cluster.bucket.server
     with s3.Proxy(server, ADDRESS) as proxy:

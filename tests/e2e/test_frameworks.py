@@ -63,6 +63,7 @@ def test_a_stop_gives_ranks_under_mpirun_their_grace(hub, tmp_path, mpi):
     assert {path.name for path in tmp_path.glob("out/saved-*")} == {"saved-0", "saved-1"}
 
 
+@pytest.mark.slow
 def test_deepspeed_trains_over_two_nodes(hub, tmp_path):
     script = """
         import os, sys, deepspeed, torch

@@ -108,6 +108,7 @@ def test_the_hub_uploads_what_a_killed_agent_left(hub, bucket, proxy):
     wait_for(lambda: hub.machine("killed")["state"] == "failed" and len(bucket.read()) == 20)
 
 
+@pytest.mark.slow
 def test_a_task_succeeds_only_once_its_writes_and_its_output_are_stored(
     hub, bucket, proxy, tmp_path
 ):

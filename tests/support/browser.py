@@ -48,7 +48,7 @@ def chromium():
 
 
 @contextmanager
-def watched(browser, hub, **options):
+def watched(browser, hub, also=(), **options):
     """A context that fails on an error in a console, or a request to another host."""
     usual = {"viewport": {"width": 1280, "height": 800}, "locale": "en-US"}
     context = browser.new_context(**usual | options)
@@ -65,7 +65,8 @@ def watched(browser, hub, **options):
             problems.append(f"{message.text} at {message.location['url']}")
 
     def check_request(sent):
-        if sent.url.startswith("http") and not sent.url.startswith(origin):
+        url = re.sub(r"//xz-\w+\.localhost:", "//127.0.0.1:", sent.url)  # a team's pages
+        if url.startswith("http") and not url.startswith((origin, *also)):
             problems.append(sent.url)
 
     context.on("weberror", check_error)
@@ -73,7 +74,7 @@ def watched(browser, hub, **options):
     context.on("request", check_request)
     with closing(context):
         yield context
-    assert not problems
+    assert not problems, problems
 
 
 def prefer(hub, plugin, settings):
@@ -90,7 +91,7 @@ def lab_hub(folder):
 
 
 @contextmanager
-def in_lab(hub):
+def in_lab(hub, *more, ready=HubFile.read):
     """Run the hub inside `jupyter lab`, under a base URL. `hub.root` is its file browser's root."""
     hub.root = hub.folder / "root"
     hub.root.mkdir()
@@ -103,7 +104,7 @@ def in_lab(hub):
     ]
     with (hub.folder / "lab.log").open("w") as log:
         server = subprocess.Popen(
-            [SCRIPTS / "jupyter-lab", *options],
+            [SCRIPTS / "jupyter-lab", *options, *more],
             cwd=hub.root,
             env=hub.env,
             stdin=subprocess.DEVNULL,
@@ -111,7 +112,7 @@ def in_lab(hub):
             stderr=log,
         )
     try:
-        wait_for(lambda: HubFile.read(hub.home) or server.poll() is not None, what="the hub")
+        wait_for(lambda: ready(hub.home) or server.poll() is not None, what="JupyterLab")
         assert server.poll() is None, (hub.folder / "lab.log").read_text()
         yield hub
     finally:

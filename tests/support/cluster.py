@@ -58,7 +58,7 @@ def hosts():
 
 
 @cache
-def _prepare():
+def prepare():
     names = "TEST_KUBECONFIG", "TEST_REGISTRY", "TEST_ADDRESS"
     how = f"Run `make test-cluster` as root with cgroup v1, or set {', '.join(names)}."
     require(all(map(os.environ.get, names)), "cluster", how)
@@ -71,7 +71,7 @@ def _prepare():
     return env
 
 
-def _add_volumes(count):
+def add_volumes(count):
     """The test cluster has no provisioner. Its nodes share these folders, as they would NFS."""
     volumes = []
     for name in (secrets.token_hex(6) for _ in range(count)):
@@ -208,7 +208,7 @@ def _account(namespace, folder, cluster_roles):
 @contextmanager
 def new_cluster(folder, *, env=None, cluster_roles=()):
     """A namespace at the `baseline` level, and a hub whose default storage pods can reach."""
-    env, namespace = _prepare() | (env or {}), f"xz-test-{secrets.token_hex(3)}"
+    env, namespace = prepare() | (env or {}), f"xz-test-{secrets.token_hex(3)}"
     with ExitStack() as stack:
         kubectl("create", "namespace", namespace)
         stack.callback(kubectl, "delete", "namespace", namespace, "--wait=false")
@@ -217,7 +217,7 @@ def new_cluster(folder, *, env=None, cluster_roles=()):
             stack.callback(kubectl, "delete", *binding, "--ignore-not-found")
         kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline")
         if "TESTCLUSTER_DIR" in os.environ:
-            _add_volumes(16)
+            add_volumes(16)
         line, kubeconfig = _account(namespace, folder, cluster_roles)
         server = stack.enter_context(s3.minio(folder / "minio", host=ADDRESS))
         hub, bucket = stack.enter_context(new_hub(folder, env=env)), server.bucket()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from jupyter_xz.client.connection import Connection
+from jupyter_xz.client.connection import Connection, segment
 from jupyter_xz.specs.address import HubFile
 from jupyter_xz.specs.tasks import FINISHED
 from tests.support import wait_for
@@ -112,7 +112,7 @@ class Hub:
             for kind in ("tasks", "machines"):
                 for item in self.api.call("GET", kind):
                     if item["state"] not in FINISHED:
-                        self.api.call("POST", f"{kind}/{item['name']}/stop")
+                        self.api.call("POST", f"{kind}/{segment(item['ref'])}/stop")
             wait_for(lambda: not self._active(), what="all work to stop")
         finally:
             pid = self.file.pid

@@ -26,12 +26,12 @@ export async function choose(title: string, items: vscode.QuickPickItem[]): Prom
 
 export async function chooseMachine(): Promise<string> {
   const all = thisMachine ? [] : await request<Machine[]>('GET', 'machines');
-  const running = all.filter(({ state }) => state === 'running');
+  const running = all.filter(({ state, rights }) => state === 'running' && rights !== 'read');
   return (
     thisMachine ??
     choose(
       'A running machine',
-      running.map(({ name }) => ({ label: name })),
+      running.map(({ ref }) => ({ label: ref })),
     )
   );
 }

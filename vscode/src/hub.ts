@@ -1,6 +1,7 @@
-/** The hub's REST API: through the agent inside a machine, or else this computer's own. */
+/** The hub's REST API: the agent's inside a machine, the one logged in to, or this computer's. */
 import { readFile, stat } from 'node:fs/promises';
-import { type IncomingMessage, request as send } from 'node:http';
+import http from 'node:http';
+import https from 'node:https';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
@@ -24,17 +25,34 @@ function home(): string {
   return env.XZ_HOME || join(env.JUPYTER_DATA_DIR || jupyter, 'xz');
 }
 
-async function address(): Promise<{ socket: string; key: string }> {
-  if (env.XZ_URL?.startsWith(UNIX)) {
-    return { socket: env.XZ_URL.slice(UNIX.length), key: env.XZ_TOKEN ?? '' };
+interface Address {
+  url: string;
+  token: string;
+}
+
+/** The hub that `XZ_URL` or `jupyter xz login` names. */
+async function named(): Promise<Address | null> {
+  if (env.XZ_URL) {
+    return { url: env.XZ_URL, token: env.XZ_TOKEN ?? '' };
   }
+  const login = await readFile(join(home(), 'login.json'), 'utf8').catch(() => 'null');
+  return JSON.parse(login) as Address | null;
+}
+
+/** The URL of a hub that cannot read this VS Code's files. */
+export async function remoteHub(): Promise<string | undefined> {
+  const url = (await named())?.url;
+  return url?.startsWith(UNIX) ? undefined : url;
+}
+
+async function ownHub(): Promise<Address> {
   const written = await readFile(join(home(), 'hub.json'), 'utf8');
   const file = JSON.parse(written) as { socket: string; key: string };
   // The file outlasts a reboot, after which anyone could make a socket of that name.
   if ((await stat(dirname(file.socket))).uid !== process.getuid?.()) {
     throw new Error('The socket is not ours.');
   }
-  return file;
+  return { url: UNIX + file.socket, token: file.key };
 }
 
 /** A template tag that encodes each value. */
@@ -43,10 +61,13 @@ export function route(parts: TemplateStringsArray, ...values: (string | number)[
 }
 
 async function exchange(method: string, path: string, json: unknown) {
-  const { socket, key } = await address();
-  const headers = { Authorization: `token ${key}`, 'Content-Type': 'application/json' };
-  const reply = await new Promise<IncomingMessage>((resolve, reject) =>
-    send({ socketPath: socket, method, path: `/xz/api/v1/${path}`, headers, agent: false }, resolve)
+  const { url, token } = (await named()) ?? (await ownHub());
+  const headers = { Authorization: `token ${token}`, 'Content-Type': 'application/json' };
+  const bySocket = url.startsWith(UNIX) && { socketPath: url.slice(UNIX.length), agent: false };
+  const target = `${bySocket ? 'http://localhost' : url.replace(/\/+$/, '')}/xz/api/v1/${path}`;
+  const reply = await new Promise<http.IncomingMessage>((resolve, reject) =>
+    (/^https:/i.test(target) ? https : http)
+      .request(target, { method, headers, ...bySocket }, resolve)
       .on('error', reject)
       .end(json === undefined ? undefined : JSON.stringify(json)),
   );
@@ -57,8 +78,8 @@ async function exchange(method: string, path: string, json: unknown) {
 }
 
 export async function request<T>(method: string, path: string, json?: unknown): Promise<T> {
-  const { status, body } = await exchange(method, path, json).catch((cause: unknown) => {
-    throw new Error(thisMachine ? 'The hub does not answer.' : NO_HUB, { cause });
+  const { status, body } = await exchange(method, path, json).catch(async (cause: unknown) => {
+    throw new Error((await named()) ? 'The hub does not answer.' : NO_HUB, { cause });
   });
   if (status >= 300) {
     throw new (status === 503 ? Error : Refusal)((body as { message: string }).message);

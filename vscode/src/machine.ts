@@ -14,7 +14,7 @@ function action(label: string, picture: string, command: string): Row {
   return { label, iconPath: icon(picture), command: run };
 }
 
-function syncRow({ name, sync }: Machine): Row {
+function syncRow({ ref: name, sync }: Machine): Row {
   const rows = [
     ...sync.conflicts.map(copy => ({
       ...problem(`Conflict: ${basename(copy)}`),
@@ -59,7 +59,7 @@ export async function machineRows(): Promise<Row[]> {
     : await request<Machine[]>('GET', 'machines');
   return [
     ...machines.map(machine => ({
-      label: machine.name,
+      label: machine.ref,
       description: [machine.state, machine.image, machine.queue].join(' · '),
       iconPath: icon('vm'),
       rows: details(machine),

@@ -4,7 +4,7 @@ import { parse } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as vscode from 'vscode';
 import { answered, ask, chooseMachine, formatSize, inert } from './asking';
-import { request, route, type Save, type Schemas } from './hub';
+import { Refusal, remoteHub, request, route, type Save, type Schemas } from './hub';
 
 const NAME = /^[\p{L}\p{N}][\p{L}\p{N}\p{M}_.-]{0,127}$/u;
 const location = vscode.ProgressLocation.Notification;
@@ -71,5 +71,10 @@ export async function saveFiles(kind: 'model' | 'code', selected?: vscode.Uri[])
   const paths = picked.map(uri => uri.fsPath);
   const [first = ''] = paths;
   const { base, name } = parse(first);
+  if (await remoteHub()) {
+    throw new Refusal(
+      `The hub cannot read these files. Upload them with \`jupyter xz ${kind} add\`.`,
+    );
+  }
   await save(title, { kind, paths }, (await stat(first)).isDirectory() ? base : name);
 }

@@ -18,7 +18,7 @@ const ENDED: Record<string, vscode.ThemeIcon> = {
 const list = (which: string) => request<Task[]>('GET', `tasks?which=${which}&limit=${LISTED}`);
 
 export async function taskRows(): Promise<Row[]> {
-  return (await list('all')).map(({ name, state, step, reason }) => ({
+  return (await list('all')).map(({ ref: name, state, step, reason }) => ({
     id: name,
     label: name,
     subject: name,
@@ -31,7 +31,7 @@ export async function taskRows(): Promise<Row[]> {
 }
 
 async function chooseTask(title: string, which: string, row?: Row): Promise<string> {
-  const items = async () => (await list(which)).map(t => ({ label: t.name, description: t.state }));
+  const items = async () => (await list(which)).map(t => ({ label: t.ref, description: t.state }));
   return row?.subject ?? choose(title, await items());
 }
 

@@ -3,7 +3,8 @@ import { basename, dirname } from 'node:path';
 import { split } from 'shlex';
 import * as vscode from 'vscode';
 import { answered, ask, choose } from './asking';
-import { type Machine, type Queue, request, route, type Task, thisMachine } from './hub';
+import { runCommand } from './command';
+import { remoteHub, type Machine, type Queue, request, route, type Task, thisMachine } from './hub';
 import { followLog } from './tasks';
 
 const title = 'Start training';
@@ -43,6 +44,20 @@ function checkArguments(line: string): string | undefined {
   }
 }
 
+interface HandOff {
+  program: { target: string; args: string[] };
+  nodes: string;
+  queue: string;
+  folder: string;
+}
+
+/** The command knows which files a hand-off takes, and sends them. */
+async function upload({ program, nodes, queue, folder }: HandOff): Promise<Task> {
+  const options = ['--json', '--submit', `--nodes=${nodes}`, `--queue=${queue}`];
+  const words = ['train', ...options, '--', `./${program.target}`, ...program.args];
+  return JSON.parse(await runCommand(words, folder)) as Task;
+}
+
 export async function startTraining(given?: unknown): Promise<void> {
   const script = given instanceof vscode.Uri ? given : await chooseScript();
   const args = await ask({
@@ -63,7 +78,7 @@ export async function startTraining(given?: unknown): Promise<void> {
   const body = { program, nodes: nodes.trim(), queue, folder: dirname(script.fsPath) };
   const task = await vscode.window.withProgress(
     { location: vscode.ProgressLocation.Notification, title: 'Handing off' },
-    () => request<Task>('POST', 'tasks', body),
+    async () => ((await remoteHub()) ? upload(body) : request<Task>('POST', 'tasks', body)),
   );
   await followLog({ subject: task.name });
 }

@@ -22,6 +22,7 @@ from jupyter_xz.cli.output import (
     yes_option,
 )
 from jupyter_xz.cli.saving import save_image
+from jupyter_xz.cli.sharing import share_command
 from jupyter_xz.cli.waiting import await_state
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.specs.errors import Conflict, Unavailable, XzError
@@ -84,7 +85,7 @@ def edit(name: str, clear: tuple[str, ...], as_json: bool, dry_run: bool, **give
 def list_(as_json: bool) -> None:
     """List the machines."""
     columns = {
-        "name": lambda machine: machine["name"],
+        "name": lambda machine: machine["ref"],
         "state": lambda machine: machine["state"],
         "image": lambda machine: machine["image"],
         "cache": lambda machine: _usage(machine["cache"]),
@@ -186,10 +187,11 @@ def delete(name: str, yes: bool, force: bool, as_json: bool) -> None:
     size = format_size(machine["cache"]["used_bytes"])
     confirm(f"Delete the machine {name}, with its cache ({size}) and installed packages?", yes)
     api.call("DELETE", _path(name), params={"force": force})
-    report({"deleted": machine["name"]}, as_json)
+    report({"deleted": machine["ref"]}, as_json)
 
 
 command.add_command(sync.command, "sync")
+command.add_command(share_command("machine", "machines"))
 
 
 def _path(name: str) -> str:
@@ -217,4 +219,4 @@ def _conclude(machine: Row, as_json: bool) -> None:
     if as_json:
         report(machine, as_json)
     else:
-        click.echo(f"{machine['name']}: {machine['state']}")
+        click.echo(f"{machine['ref']}: {machine['state']}")

@@ -8,6 +8,7 @@ import click
 from jupyter_xz.cli.output import Row, json_option, no_wait_option, report
 from jupyter_xz.cli.saving import describe, outcome, save
 from jupyter_xz.client.connection import connect, segment
+from jupyter_xz.specs.address import named_address
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.saves import SaveKind, SaveSpec
 
@@ -66,7 +67,7 @@ def _files_command(kind: SaveKind, text: str) -> None:
         name: str, paths: tuple[str, ...], machine: str | None, description: str, **how: bool
     ) -> None:
         here = os.environ.get("XZ_MACHINE")
-        if not (machine or here) and os.environ.get("XZ_URL"):
+        if not (machine or here) and named_address():
             raise BadInput(
                 f"The hub may not see these files. Upload them with `jupyter xz {kind} add`, or "
                 "name a machine with --machine."

@@ -1,9 +1,11 @@
 """`jupyter xz shutdown`."""
 
+import os
+
 import click
 from filelock import FileLock, Timeout
 
-from jupyter_xz.cli.output import json_option, note, report
+from jupyter_xz.cli.output import confirm, json_option, note, report, yes_option
 from jupyter_xz.client.connection import connect
 from jupyter_xz.client.discovery import running_hub
 from jupyter_xz.specs.address import named_address
@@ -11,11 +13,15 @@ from jupyter_xz.specs.paths import xz_home
 
 
 @click.command("shutdown")
+@yes_option
 @json_option
-def command(as_json: bool) -> None:
+def command(yes: bool, as_json: bool) -> None:
     """Stop the hub. Machines and tasks run on, and the next hub adopts them."""
-    local = None if named_address() else running_hub()
-    running = bool(named_address() or local)
+    named = named_address()
+    if named and not os.environ.get("XZ_URL"):
+        confirm(f"You are logged in to {named.url}. Stop that hub, for all its users?", yes)
+    local = None if named else running_hub()
+    running = bool(named or local)
     if running:
         connect().call("POST", "shutdown")
     while local and not _released() and running_hub() in (None, local):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from operator import itemgetter
 from pathlib import Path
 
 import click
@@ -9,6 +10,7 @@ import click
 from jupyter_xz.cli.assets import report_files
 from jupyter_xz.cli.output import Row, json_option, note, report
 from jupyter_xz.cli.resources import add_delete, add_reports
+from jupyter_xz.cli.sharing import share_command
 from jupyter_xz.client.connection import connect, segment
 from jupyter_xz.specs.errors import BadInput
 from jupyter_xz.specs.storages import StorageSpec
@@ -148,5 +150,7 @@ def files(name: str, path: str, as_json: bool) -> None:
     report_files(f"storages/{segment(name)}/files", {"path": path}, as_json)
 
 
-add_reports(command, ("name", "kind", "url", "endpoint", "default"))
+_COLUMNS = {key: itemgetter(key) for key in ("kind", "url", "endpoint", "default")}
+add_reports(command, {"name": itemgetter("ref"), **_COLUMNS})
+command.add_command(share_command("storage", "storages"))
 add_delete(command)

@@ -21,6 +21,7 @@ from jupyter_xz.cli.output import (
     report_dry_run,
     yes_option,
 )
+from jupyter_xz.cli.sharing import share_command
 from jupyter_xz.cli.training import SETTINGS, build_request, submit, train_options
 from jupyter_xz.cli.waiting import await_state
 from jupyter_xz.client.connection import connect, segment
@@ -50,6 +51,9 @@ def command() -> None:
     """Follow and manage handed-off training."""
 
 
+command.add_command(share_command("task", "tasks"))
+
+
 @command.command("list")
 @click.option("--active", "which", flag_value="active", help="Only those that have not ended.")
 @click.option("--finished", "which", flag_value="finished", help="Only those that have.")
@@ -57,6 +61,7 @@ def command() -> None:
 @click.option("--name", metavar="TEXT", help="Only those with this in their name.")
 @click.option("--state", type=choice(TaskState), help="Only those in this state.")
 @click.option("--queue", metavar="NAME", help="Only those of this queue.")
+@click.option("--owner", metavar="USER", help="Only this user's.")
 @range_options
 @click.option("--limit", type=click.IntRange(1), help=f"Tasks to a page ({PAGE}; --json: all).")
 @click.option("--page", type=click.IntRange(1), help="Which page.")
@@ -65,7 +70,7 @@ def list_(which: str | None, as_json: bool, limit: int | None, **only: Any) -> N
     """List tasks, newest first."""
     limit = limit or (PAGE if only["page"] or not as_json else None)
     columns = {
-        "name": lambda task: task["name"],
+        "name": lambda task: task["ref"],
         "state": lambda task: task["state"] + (f" #{task['place']}" if task["place"] else ""),
         "queue": lambda task: task["spec"]["queue"],
         "nodes": lambda task: task["spec"]["nodes"],
@@ -187,7 +192,9 @@ def resubmit(like: str | None, **params: Any) -> None:
         raise BadInput("Name the task to resubmit.")
     if like is None:
         like, *params["words"] = params["words"]
-    request = build_request(params | {"submit": True}, like=Task(like).show()["spec"])
+    task = Task(like).show()
+    spec = task["spec"] | ({} if task["ref"] == task["name"] else {"access": "private"})
+    request = build_request(params | {"submit": True}, like=spec)
     if request.dry_run:
         report_dry_run(submit(request, like=like), request.as_json)
     else:
@@ -256,7 +263,7 @@ def delete(name: str, yes: bool, force: bool, as_json: bool) -> None:
     task = Task(name).show()
     confirm(f"Delete the task {name}, with its logs and output?", yes)
     connect().call("DELETE", f"tasks/{segment(name)}", params={"force": force})
-    report({"deleted": task["name"]}, as_json)
+    report({"deleted": task["ref"]}, as_json)
 
 
 def print_logs(lines: Iterable[Row], *, labelled: bool = True, err: bool = False) -> None:

@@ -20,6 +20,7 @@ ROLE = {
     "pods/portforward": "get create",
     "jobs": "get list watch create patch delete",
     "services": "get create deletecollection",
+    "networkpolicies": "create delete",
     "secrets": "create delete",
     "persistentvolumeclaims": "get create patch delete",
     "events": "list",

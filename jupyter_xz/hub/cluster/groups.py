@@ -79,11 +79,12 @@ class Groups:
             warnings=warnings,
         )
 
-    def add(self, spec: GroupSpec) -> Group:
+    def add(self, spec: GroupSpec, writer: str) -> Group:
+        """`writer` is the admin whose names `spec` uses."""
         taken = Conflict(f"A group named {spec.name!r} exists already.", field="name")
         if spec.name in (LOCAL, *(other.name for other in self.specs())):
             raise taken
-        cluster = Cluster(self._completed(spec))
+        cluster = Cluster(self._completed(self._respelled(spec, writer, asdict(spec))))
         cluster.api.list("pods", limit="1")
         if spec.dedicated:
             _taint(cluster, wanted=True)
@@ -94,14 +95,14 @@ class Groups:
             raise taken from None
         return self.show(spec.name)
 
-    def edit(self, name: str, changes: dict[str, Any]) -> Group:
+    def edit(self, name: str, changes: dict[str, Any], writer: str) -> Group:
         """It also taints the nodes that have joined a dedicated group since."""
         old = self.spec(name)
         spec = _SPEC.validate_python(asdict(old) | changes)
         for key in _FIXED:
             if getattr(spec, key) != getattr(old, key):
                 raise BadInput(f"A group's {key} cannot change. Add another group.", field=key)
-        spec = self._completed(spec)
+        spec = self._completed(self._respelled(spec, writer, changes))
         if (spec.storage, spec.share_claim) != (old.storage, old.share_claim):
             for record in self._hub.work():
                 busy = record.active or record.status.sync.pending
@@ -139,11 +140,20 @@ class Groups:
         for cluster in list(self._clusters.values()):
             cluster.close()
 
+    def _respelled(self, spec: GroupSpec, writer: str, given: dict[str, Any]) -> GroupSpec:
+        """A group names its storage and its base image as the hub's owner does."""
+        if spec.storage and "storage" in given:
+            spec.storage = self._hub.grants.respell(spec.storage, writer)
+        if spec.base_image and "base_image" in given:
+            named = self._hub.as_user(self._hub.users.actor(writer)).images.find(spec.base_image)
+            spec.base_image = self._hub.images.respell(named.name, writer)
+        return spec
+
     def _completed(self, spec: GroupSpec) -> GroupSpec:
         kubeconfig, context, namespace = resolve(spec.kubeconfig, spec.context)
         storage = self._hub.library.storages.show(spec.storage)
         storages = self._hub.library.storages
-        usable = storage.kind == "s3" and storages.location(storages.id_of(storage.name)).writable
+        usable = storage.kind == "s3" and storages.location(storages.id_of(storage.ref)).writable
         if spec.storage and not usable:
             message = f"A group needs a bucket that takes writes, and {storage.name!r} is none."
             raise BadInput(message, field="storage")
@@ -155,7 +165,7 @@ class Groups:
             kubeconfig=kubeconfig,
             context=context,
             namespace=spec.namespace or namespace,
-            storage=storage.name if usable else None,
+            storage=storage.ref if usable else None,
             base_image=base.name if base else None,
         )
 

@@ -23,6 +23,7 @@ from jupyter_xz.specs.images import (
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
+    from jupyter_xz.hub.images import Image
 
 
 def base_image(group: GroupSpec) -> str:
@@ -37,8 +38,7 @@ class PodImages:
         self._toolbox = toolbox_folder(hub.home)
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def address(self, group: GroupSpec, text: str | None) -> str:
-        image = self._hub.images.find(text)
+    def address(self, group: GroupSpec, image: "Image") -> str:
         if image.manifest:
             return f"{group.registry}/jupyter-xz-images:{image.manifest[-32:]}"
         return str(image.reference)
@@ -52,9 +52,9 @@ class PodImages:
             f"{group.registry}/jupyter-xz-toolbox:{kind}-{hashlib.sha256(made_of).hexdigest()[:24]}"
         )
 
-    def push(self, group: GroupSpec, text: str | None, job: Job) -> str:
-        images, address = self._hub.images, self.address(group, text)
-        if (image := images.find(text)).manifest:
+    def push(self, group: GroupSpec, image: "Image", job: Job) -> str:
+        images, address = self._hub.images, self.address(group, image)
+        if image.manifest:
             with self._locks[address], closing(Repository(parse_reference(address), job)) as there:
                 if not there.has_image():
                     origin = parse_reference(image.origin) if image.origin else None

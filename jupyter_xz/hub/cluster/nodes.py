@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -22,7 +22,7 @@ from jupyter_xz.hub.records import KUBERNETES, Node, Record, Records
 from jupyter_xz.runtimes.kubernetes import pods
 from jupyter_xz.runtimes.kubernetes.api import Forbidden
 from jupyter_xz.runtimes.kubernetes.manifests import ID_LABEL, ports_of
-from jupyter_xz.specs.errors import Outage, Unavailable, XzError
+from jupyter_xz.specs.errors import NotFound, Outage, Unavailable, XzError
 from jupyter_xz.specs.mounts import SyncStatus
 from jupyter_xz.specs.nodes import STATUS_FILE
 from jupyter_xz.specs.paths import socket_folder
@@ -100,9 +100,10 @@ class Pods(Nodes):
         """Keep what its pods write to from being sealed. A local agent holds these itself."""
         if record.id not in self._writers:
             held = self._writers[record.id] = []
-            for plan in self._hub.library.plan(record.spec, record.kind, Path())[1]:
-                if plan.writers_lock and (lock := try_lock(Path(plan.writers_lock), shared=True)):
-                    held.append(lock)
+            with suppress(NotFound):  # it runs on with what is no longer shared with its owner
+                mounts = self._hub.of(record).library.plan(record.spec, record.kind, Path())[1]
+                paths = [Path(plan.writers_lock) for plan in mounts if plan.writers_lock]
+                held += filter(None, (try_lock(path, shared=True) for path in paths))
 
     def observe(self, record: Record[Any], node: Node) -> bool:
         cluster, link = self._cluster(record), self._links.get(node.id)
@@ -117,8 +118,7 @@ class Pods(Nodes):
         link = link or self._link(cluster, record, node)
         node.last = link.status or node.last
         if link.status and node.id not in self._tunnels:
-            machine = record.name if record.kind == "machine" else None
-            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, machine)
+            self._tunnels[node.id] = Tunnel(agent_of(node), self._hub.socket, record.thing, False)
         if not link.answered and link.problem == "403":
             if record.status.state == "stopping":
                 return False

@@ -1,6 +1,7 @@
 """Creating and deleting a machine's or a task's objects. Each step may be repeated."""
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jupyter_xz.hub.cluster import plans
@@ -29,6 +30,8 @@ def create(hub: "Hub", cluster: Cluster, record: Record[Any], size: int) -> None
         api.create(manifests.secret(order, record.status.nodes[0].token))
         for claim in manifests.claims(order):
             _claim(cluster, record, claim)
+        for policy in manifests.policies(order):
+            api.create(policy)
     for slot, service in enumerate(manifests.services(order, size), -1):
         made = api.create(service) or api.get("services", service["metadata"]["name"])
         if made and slot >= 0:
@@ -82,6 +85,9 @@ def delete(cluster: Cluster, record: Record[Any]) -> None:
     while api.list("pods", labelSelector=own)["items"] and time.monotonic() < deadline:
         api.delete("pods", labelSelector=own, gracePeriodSeconds="0")
         time.sleep(0.1)
+    if record.kind == "task":  # last, so that no pod of it is ever open to others
+        with suppress(Forbidden):  # then it made none
+            api.delete("networkpolicies", name)
 
 
 def delete_claims(hub: "Hub", record: Record[Any]) -> None:

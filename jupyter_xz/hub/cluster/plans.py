@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from jupyter_xz.hub import layout
 from jupyter_xz.hub.cluster.files import CARRIED, carried
-from jupyter_xz.hub.cluster.images import base_image
 from jupyter_xz.hub.cluster.toolbox import kind_for
 from jupyter_xz.hub.records import Node, Record
 from jupyter_xz.runtimes.base import WORK
@@ -40,8 +39,8 @@ def check(hub: "Hub", spec: WorkSpec, kind: Kind, group: GroupSpec) -> None:
                 field="queue",
             )
     if spec.image == HOST_IMAGE:
-        spec.image = base_image(group)
-    elif hub.images.find(spec.image).on_host:
+        spec.image = hub.base_image_of(group)
+    if hub.images.find(spec.image).on_host:
         raise BadInput(
             f"The image {spec.image} holds only a `host` machine's packages, and no system to run "
             "them on. Save it again with --base.",
@@ -52,7 +51,8 @@ def check(hub: "Hub", spec: WorkSpec, kind: Kind, group: GroupSpec) -> None:
         if plan.method == "lazy":
             raise BadInput(f"A pod cannot mount {mount.name} with :lazy, which needs FUSE.")
         if not (plan.source.is_bucket or plan.source.is_claim):
-            remedy = f"`jupyter xz {mount.kind} clone {mount.name} NEW --storage {group.storage}`"
+            bucket = hub.storage_of(group)
+            remedy = f"`jupyter xz {mount.kind} clone {mount.name} NEW --storage {bucket}`"
             raise BadInput(
                 f"The {mount.kind} {mount.name!r} is on the hub's computer, out of pods' reach. "
                 + (
@@ -66,20 +66,22 @@ def check(hub: "Hub", spec: WorkSpec, kind: Kind, group: GroupSpec) -> None:
 def mounts_of(
     hub: "Hub", record: Record[Any], group: GroupSpec
 ) -> tuple[list[Bind], list[MountPlan]]:
-    storages, plans = hub.library.storages, []
-    for plan in hub.library.plan(record.spec, record.kind, Path(), start=record.start_id)[1]:
+    storages, library, plans = hub.root.library.storages, hub.of(record).library, []
+    for plan in library.plan(record.spec, record.kind, Path(), start=record.start_id)[1]:
         folder = POD_CACHE if plan.mount.cached else f"{POD_COPIES}/{Path(plan.folder).name}"
         plans.append(replace(plan, folder=folder, writers_lock=None))
     binds = [Bind(source=f"{POD_STATE}/mount", target=f"{WORK}/mount")]
-    data = f"{CLAIM}{group.cache_claim}/{hub.owner}" if group.cache_claim else f"{POD_STATE}/data"
+    data = (
+        f"{CLAIM}{group.cache_claim}/{record.owner}" if group.cache_claim else f"{POD_STATE}/data"
+    )
     if any(plan.mount.cached for plan in plans):
         binds.append(Bind(source=data, target=POD_CACHE))
     storage_id = storages.id_of(group.storage)
     if group.share_claim:
-        binds.append(Bind(source=f"{CLAIM}{group.share_claim}/{hub.owner}", target=SHARE))
+        binds.append(Bind(source=f"{CLAIM}{group.share_claim}/{record.owner}", target=SHARE))
     else:
         mount = Mount(kind="share", name="share", version=None, path=SHARE, read_only=False)
-        source = storages.location(storage_id).below(f"xz/share/{hub.owner}")
+        source = storages.location(storage_id).below(f"xz/share/{record.owner}")
         folder = f"{POD_COPIES}/share-{storage_id}"
         plans.append(MountPlan(mount=mount, source=source, method="copy", folder=folder))
     if record.kind == "task":
@@ -109,7 +111,8 @@ def order(hub: "Hub", record: Record[Any], group: GroupSpec) -> Order:
         group=group,
         queue=hub.compute.queue_spec(record.spec.queue),
         resources=hub.compute.resources(record.spec),
-        image=on.image or hub.pods.images.address(group, record.spec.image),
+        image=on.image
+        or hub.pods.images.address(group, hub.of(record).images.find(record.spec.image)),
         toolbox=on.toolbox or hub.pods.images.toolbox_address(group, kind_for(record.spec)),
         binds=mounts_of(hub, record, group)[0],
     )
@@ -119,10 +122,13 @@ def rendered(hub: "Hub", record: Record[Any]) -> list[Json]:
     """What starting it would create, for a dry run. Nothing for work on this computer."""
     if (group := hub.compute.group_of(record.spec)) is None:
         return []
+    if not hub.user.admin:
+        group = replace(group, pod_template={})
     made, nodes = order(hub, record, group), node_range(getattr(record.spec, "nodes", "1"))[0]
     return [
         manifests.secret(made, "made when it starts"),
         *manifests.claims(made),
+        *manifests.policies(made),
         *manifests.services(made, nodes),
         manifests.workload(made, nodes),
     ]

@@ -28,7 +28,8 @@ class Preparing:
 
             def work() -> None:
                 made.append(self._hub.pods.images.push_toolbox(group, kind_for(record.spec), job))
-                made.append(self._hub.pods.images.push(group, record.spec.image, job))
+                image = self._hub.of(record).images.find(record.spec.image)
+                made.append(self._hub.pods.images.push(group, image, job))
                 if record.kind == "task":
                     job.begin("Uploading its files")
                     self._hub.pods.files.send(record)

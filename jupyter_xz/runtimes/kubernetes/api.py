@@ -12,7 +12,11 @@ from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, Outage, XzErro
 Json = dict[str, Any]
 IN_CLUSTER = "in-cluster"  # the context of a hub that runs in a pod
 _ACCOUNT_NAMESPACE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
-_GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
+_GROUPS = {
+    "jobs": "batch",
+    "networkpolicies": "networking.k8s.io",
+    "selfsubjectaccessreviews": "authorization.k8s.io",
+}
 _UNSCOPED = ("nodes", "selfsubjectaccessreviews")
 _TIMEOUT = (4, 20)  # seconds to connect, and to answer
 _WATCH_SECONDS = 50
@@ -33,11 +37,9 @@ def resolve(kubeconfig: str | None, context: str | None) -> tuple[str | None, st
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     found = [os.path.abspath(os.path.expanduser(path)) for path in paths.split(os.pathsep) if path]
     if not any(map(os.path.exists, found)):
-        if (
-            kubeconfig
-            or context not in (None, IN_CLUSTER)
-            or not os.path.exists(_ACCOUNT_NAMESPACE)
-        ):
+        # The CLI sends its own $KUBECONFIG, which means nothing to a hub in a pod.
+        own_account = context == IN_CLUSTER or not (kubeconfig or context)
+        if not (own_account and os.path.exists(_ACCOUNT_NAMESPACE)):
             raise BadInput(f"There is no kubeconfig at {paths}.", field="kubeconfig")
         with open(_ACCOUNT_NAMESPACE) as file:
             return None, IN_CLUSTER, file.read().strip()
@@ -94,8 +96,9 @@ class Api:
 
     def create(self, body: Json, **query: Any) -> Json | None:
         """None if it exists already."""
+        kind = f"{body['kind'].lower()}s".replace("policys", "policies")
         with suppress(Conflict):
-            return self._call("POST", self._path(f"{body['kind'].lower()}s"), body, **query)
+            return self._call("POST", self._path(kind), body, **query)
         return None
 
     def patch(self, kind: str, name: str, changes: Json) -> None:
@@ -112,7 +115,7 @@ class Api:
     def may(self, verb: str, kind: str, *, everywhere: bool = False) -> bool:
         resource, _, part = kind.partition("/")
         asked = {"verb": verb, "resource": resource, "subresource": part}
-        asked["group"] = "batch" if kind == "jobs" else ""
+        asked["group"] = _GROUPS.get(kind, "")
         asked["namespace"] = "" if everywhere else self.namespace
         review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
         answer = self.create(review | {"spec": {"resourceAttributes": asked}})
@@ -143,7 +146,8 @@ class Api:
 
     def _path(self, kind: str, everywhere: bool = False) -> str:
         scope = "" if everywhere or kind in _UNSCOPED else f"namespaces/{self.namespace}/"
-        return f"/{_GROUPS.get(kind, 'api/v1')}/{scope}{kind}"
+        group = f"apis/{_GROUPS[kind]}" if kind in _GROUPS else "api"
+        return f"/{group}/v1/{scope}{kind}"
 
     def _serialize(self, method: str, path: str, body: Json | None, query: dict[str, str]) -> Any:
         media = "application/merge-patch+json" if method == "PATCH" else "application/json"

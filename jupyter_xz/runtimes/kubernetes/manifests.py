@@ -105,6 +105,18 @@ def services(order: Order, nodes: int) -> list[Json]:
     ]
 
 
+def policies(order: Order) -> list[Json]:
+    """Ranks ask each other for no proof, so only a task's own pods may reach them."""
+    if not isinstance(order.spec, TaskSpec) or "host" in order.spec.network:
+        return []
+    own = {"matchLabels": {ID_LABEL: order.id}}
+    ingress: list[Json] = [{"from": [{"podSelector": own}]}]
+    if order.spec.ports:
+        ingress.append({"ports": [{"port": port} for port in order.spec.ports]})
+    spec = {"podSelector": own, "policyTypes": ["Ingress"], "ingress": ingress}
+    return [_object(order, "NetworkPolicy") | {"apiVersion": "networking.k8s.io/v1", "spec": spec}]
+
+
 def workload(order: Order, nodes: int) -> Json:
     """A machine's Pod or a task's Job."""
     template = _template(order)

@@ -1,12 +1,12 @@
 """The catalog of datasets, models, code packages and images."""
 
-import json
-
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from jupyter_xz.hub.asset_files import browse
 from jupyter_xz.hub.core import Hub
 from jupyter_xz.server.routing import Download, Router, Upload
+from jupyter_xz.server.rules import ANYONE, OWN, READ, WRITE
 from jupyter_xz.specs.assets import (
     Asset,
     AssetChange,
@@ -24,7 +24,7 @@ router = Router()
 _SPEC = TypeAdapter(AssetSpec)
 
 
-@router.get("/assets")
+@router.get("/assets", ANYONE)
 def list_assets(
     hub: Hub,
     kind: AssetKind | None = None,
@@ -36,7 +36,7 @@ def list_assets(
     return hub.library.catalog.list(kind, search=search, favorite=favorite, source=source)
 
 
-@router.get("/assets/{kind}")
+@router.get("/assets/{kind}", ANYONE)
 def list_assets_of_kind(
     hub: Hub,
     kind: AssetKind,
@@ -48,31 +48,31 @@ def list_assets_of_kind(
     return hub.library.catalog.list(kind, search=search, favorite=favorite, source=source)
 
 
-@router.post("/assets/{kind}", status=201)
+@router.post("/assets/{kind}", ANYONE, status=201)
 def create_asset(hub: Hub, kind: FileKind, body: NewVersion) -> Asset:
     """Add an empty version, or register a storage's folder as one."""
     return hub.library.files.create(kind, body)
 
 
-@router.get("/assets/{kind}/{name}")
+@router.get("/assets/{kind}/{name}", READ)
 def show_asset(hub: Hub, kind: AssetKind, name: str) -> Asset:
     """Show an asset, with its sizes measured afresh."""
     return hub.library.catalog.refresh(kind, name)
 
 
-@router.patch("/assets/{kind}/{name}")
+@router.patch("/assets/{kind}/{name}", READ)
 def edit_asset(hub: Hub, kind: AssetKind, name: str, body: AssetChange) -> Asset:
     """Change what describes an asset, or mark it as a favourite."""
     return hub.library.catalog.change(kind, name, body)
 
 
-@router.delete("/assets/{kind}/{name}")
+@router.delete("/assets/{kind}/{name}", OWN)
 def delete_asset(hub: Hub, kind: AssetKind, name: str, version: str | None = None) -> None:
     """Delete one version, or all. Data that was registered in place stays."""
     hub.library.catalog.delete(kind, name, version)
 
 
-@router.post("/assets/{kind}/{name}/upload", status=201)
+@router.post("/assets/{kind}/{name}/upload", ANYONE, status=201)
 def upload_asset(
     hub: Hub,
     kind: FileKind,
@@ -83,25 +83,25 @@ def upload_asset(
 ) -> Asset:
     """Add a version from a tar file, or from one file named `filename`. `spec` is JSON."""
     try:
-        fields = {**json.loads(spec), "name": name}
-    except (ValueError, TypeError, RecursionError):
+        fields = {**from_json(spec), "name": name}
+    except (ValueError, TypeError):
         raise BadInput("spec must be a JSON object.", field="spec") from None
     return hub.library.files.upload(kind, _SPEC.validate_python(fields), upload.path, filename)
 
 
-@router.post("/assets/{kind}/{name}/seal")
+@router.post("/assets/{kind}/{name}/seal", OWN)
 def seal_asset(hub: Hub, kind: FileKind, name: str, version: str | None = None) -> Asset:
     """Make a version read-only for ever."""
     return hub.library.catalog.seal(kind, name, version)
 
 
-@router.post("/assets/{kind}/{name}/clone", status=201)
+@router.post("/assets/{kind}/{name}/clone", READ, status=201)
 def clone_asset(hub: Hub, kind: FileKind, name: str, body: Clone) -> Asset:
     """Copy a version, or one of its folders, into another asset."""
     return hub.library.files.clone(kind, name, body)
 
 
-@router.get("/assets/{kind}/{name}/files")
+@router.get("/assets/{kind}/{name}/files", READ)
 def list_asset_files(
     hub: Hub,
     kind: FileKind,
@@ -114,7 +114,7 @@ def list_asset_files(
     return browse(hub.library.files.location(kind, name, version), path, cursor)
 
 
-@router.get("/assets/{kind}/{name}/archive")
+@router.get("/assets/{kind}/{name}/archive", READ)
 def download_asset(
     hub: Hub, kind: FileKind, name: str, version: str | None = None, path: str = ""
 ) -> Download:
@@ -123,7 +123,7 @@ def download_asset(
     return Download(chunks, "application/x-tar", f"{name}.tar")
 
 
-@router.get("/assets/{kind}/{name}/content")
+@router.get("/assets/{kind}/{name}/content", READ)
 def download_asset_file(
     hub: Hub, kind: FileKind, name: str, path: str, version: str | None = None
 ) -> Download:
@@ -132,7 +132,7 @@ def download_asset_file(
     return Download(chunks, "application/octet-stream", path.rpartition("/")[2])
 
 
-@router.put("/assets/{kind}/{name}/content")
+@router.put("/assets/{kind}/{name}/content", WRITE)
 def upload_asset_file(
     hub: Hub,
     kind: FileKind,

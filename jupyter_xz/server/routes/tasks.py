@@ -9,6 +9,7 @@ from jupyter_xz.hub.core import Hub
 from jupyter_xz.hub.logs import Log
 from jupyter_xz.hub.usage import usage
 from jupyter_xz.server.routing import Caller, Download, Router, Upload
+from jupyter_xz.server.rules import ANYONE, OWN, READ, WRITE
 from jupyter_xz.snapshots.archive import pack
 from jupyter_xz.specs.runs import Event
 from jupyter_xz.specs.tasks import (
@@ -40,17 +41,18 @@ def _range(since: str, until: str) -> tuple[float | None, float | None]:
     )
 
 
-@router.post("/snapshots", status=201)
+@router.post("/snapshots", ANYONE, status=201, audited=False)
 def upload_snapshot(hub: Hub, upload: Upload) -> Snapshot:
     """Upload a folder as an uncompressed or gzipped tar, for one task to use within a day."""
     return Snapshot(hub.snapshots.add(upload.path))
 
 
-@router.get("/tasks")
+@router.get("/tasks", ANYONE)
 def list_tasks(
     hub: Hub,
     which: Which = "all",
     name: str = "",
+    owner: str | None = None,
     state: TaskState | None = None,
     queue: str | None = None,
     since: str = "",
@@ -61,42 +63,50 @@ def list_tasks(
     """List tasks, newest first. `name` is any part of one, and the times are of their creation."""
     begin, end = _range(since, until)
     return hub.tasks.page(
-        which, name=name, state=state, queue=queue, since=begin, until=end, limit=limit, page=page
+        which,
+        name=name,
+        owner=owner,
+        state=state,
+        queue=queue,
+        since=begin,
+        until=end,
+        limit=limit,
+        page=page,
     )
 
 
-@router.post("/tasks", status=201)
+@router.post("/tasks", ANYONE, status=201)
 def create_task(hub: Hub, caller: Caller, body: TaskRequest, dry_run: bool = False) -> Task:
     """Hand off a task. Asked from a machine, it inherits that machine's configuration."""
     body.machine = body.machine or caller.machine
     return hub.tasks.create(body, root=caller.root, dry_run=dry_run)
 
 
-@router.get("/tasks/{name}")
+@router.get("/tasks/{name}", READ)
 def show_task(hub: Hub, name: str) -> Task:
     """Show a task."""
     return hub.tasks.show(name)
 
 
-@router.delete("/tasks/{name}")
+@router.delete("/tasks/{name}", OWN)
 def delete_task(hub: Hub, name: str, force: bool = False) -> None:
     """Stop a task and delete it with its logs and output. `force` gives up unsynced writes."""
     hub.tasks.delete(name, force=force)
 
 
-@router.post("/tasks/{name}/start")
+@router.post("/tasks/{name}/start", WRITE)
 def start_task(hub: Hub, name: str) -> Task:
     """Queue an ended task again, with its output and working folder as it left them."""
     return hub.tasks.start(name)
 
 
-@router.post("/tasks/{name}/stop")
+@router.post("/tasks/{name}/stop", WRITE)
 def stop_task(hub: Hub, name: str) -> Task:
     """Ask a task to stop, and return at once."""
     return hub.tasks.stop(name)
 
 
-@router.post("/tasks/{name}/resubmit", status=201)
+@router.post("/tasks/{name}/resubmit", READ, status=201)
 def resubmit_task(
     hub: Hub, caller: Caller, name: str, body: dict[str, Any], dry_run: bool = False
 ) -> Task:
@@ -106,19 +116,19 @@ def resubmit_task(
     return hub.tasks.resubmit(name, body, root=caller.root, dry_run=dry_run)
 
 
-@router.post("/tasks/{name}/archive")
+@router.post("/tasks/{name}/archive", WRITE)
 def archive_task(hub: Hub, name: str, archived: bool = True) -> Task:
     """Pin a task as one to start others from, or unpin it."""
     return hub.tasks.archive(name, archived)
 
 
-@router.post("/tasks/{name}/tensorboard")
+@router.post("/tasks/{name}/tensorboard", READ)
 def open_tensorboard(hub: Hub, name: str, log_dir: str = "") -> TensorBoard:
     """Start TensorBoard on a folder as the task sees it. By default, the last one or its own."""
     return hub.tensorboards.open(name, log_dir.strip())
 
 
-@router.get("/tasks/{name}/usage")
+@router.get("/tasks/{name}/usage", READ)
 def task_usage(
     hub: Hub,
     name: str,
@@ -132,7 +142,7 @@ def task_usage(
     return usage(hub, record, *_range(since, until), parse_duration(last, "last"), node)
 
 
-@router.get("/tasks/{name}/logs")
+@router.get("/tasks/{name}/logs", READ)
 def task_logs(
     hub: Hub,
     name: str,
@@ -154,7 +164,7 @@ def task_logs(
     return log.page(cursor, before, tail, limit or 0, quick)
 
 
-@router.get("/tasks/{name}/logs/text")
+@router.get("/tasks/{name}/logs/text", READ)
 def download_logs(
     hub: Hub,
     name: str,
@@ -168,19 +178,19 @@ def download_logs(
     return Download(log.text(), "text/plain; charset=utf-8", f"{name}.log")
 
 
-@router.get("/tasks/{name}/metrics")
+@router.get("/tasks/{name}/metrics", READ)
 def task_metrics(hub: Hub, name: str, cursor: str = "") -> MetricsPage:
     """Read the values of `xz.log` after `cursor`."""
     return hub.tasks.metrics(name, cursor)
 
 
-@router.get("/tasks/{name}/events")
+@router.get("/tasks/{name}/events", READ)
 def task_events(hub: Hub, name: str) -> list[Event]:
     """List what happened to a task, oldest first."""
     return hub.tasks.events(name)
 
 
-@router.get("/tasks/{name}/output")
+@router.get("/tasks/{name}/output", READ)
 def task_output(hub: Hub, name: str) -> Download:
     """Download a tar of the output folder, with what it wrote to its working folder."""
     return Download(pack(hub.tasks.output(name)), "application/x-tar", f"{name}.tar")

@@ -23,5 +23,7 @@ export const queues = {
   list: () => request<Queue[]>('GET', 'queues'),
   get: (name: string) => request<Queue>('GET', route`queues/${name}`),
   create: (json: Partial<Schemas['QueueSpec']>) => request<Queue>('POST', 'queues', { json }),
+  edit: (name: string, json: Partial<Schemas['QueueSpec']>) =>
+    request<Queue>('PATCH', route`queues/${name}`, { json }),
   delete: (name: string) => request<void>('DELETE', route`queues/${name}`),
 };

@@ -1,11 +1,11 @@
-import { address, type Query, request, route } from './request';
+import { address, download, type Query, request, route } from './request';
 import { send, type Sending } from './send';
 import type { Asset, AssetKind, Save, Schemas, Storage } from './types';
 
-type Named = Pick<Asset, 'kind' | 'name'>;
+type Named = Pick<Asset, 'kind' | 'ref'>;
 type Listing = Schemas['Listing'];
 
-const at = ({ kind, name }: Named) => route`assets/${kind}/${name}`;
+const at = ({ kind, ref }: Named) => route`assets/${kind}/${ref}`;
 
 export const assets = {
   list: (kind: AssetKind) => request<Asset[]>('GET', route`assets/${kind}`),
@@ -22,8 +22,9 @@ export const assets = {
     request<Asset>('POST', `${at(asset)}/clone`, { json }),
   files: (asset: Named, query: Query) => request<Listing>('GET', `${at(asset)}/files`, { query }),
   put: (asset: Named, query: Query, file: Blob, sending: Sending) =>
-    send(address(`${at(asset)}/content`, query), file, sending),
+    send<void>('PUT', address(`${at(asset)}/content`, query), file, sending),
   fileAddress: (asset: Named, query: Query) => address(`${at(asset)}/content`, query),
+  archive: (asset: Named) => download(address(`${at(asset)}/archive`)),
   archiveAddress: (asset: Named, query: Query) => address(`${at(asset)}/archive`, query),
 };
 
@@ -36,11 +37,11 @@ export const images = {
 
 export const storages = {
   list: () => request<Storage[]>('GET', 'storages'),
-  get: (name: string) => request<Storage>('GET', route`storages/${name}`),
+  get: (ref: string) => request<Storage>('GET', route`storages/${ref}`),
   create: (json: Partial<Schemas['StorageSpec']>) => request<Storage>('POST', 'storages', { json }),
-  check: (name: string) => request<Storage>('POST', route`storages/${name}/check`),
-  makeDefault: (name: string) => request<Storage>('POST', route`storages/${name}/default`),
-  delete: (name: string) => request<void>('DELETE', route`storages/${name}`),
-  files: (name: string, query: Query) =>
-    request<Listing>('GET', route`storages/${name}/files`, { query }),
+  check: (ref: string) => request<Storage>('POST', route`storages/${ref}/check`),
+  makeDefault: (ref: string) => request<Storage>('POST', route`storages/${ref}/default`),
+  delete: (ref: string) => request<void>('DELETE', route`storages/${ref}`),
+  files: (ref: string, query: Query) =>
+    request<Listing>('GET', route`storages/${ref}/files`, { query }),
 };

@@ -7,14 +7,14 @@ export const info = () => request<Schemas['Info']>('GET', 'info');
 
 export const machines = {
   list: () => request<Machine[]>('GET', 'machines'),
-  get: (name: string) => request<Machine>('GET', route`machines/${name}`),
+  get: (ref: string) => request<Machine>('GET', route`machines/${ref}`),
   create: (json: Changes, how?: Options) => request<Machine>('POST', 'machines', { json, ...how }),
-  edit: (name: string, json: Changes, how?: Options) =>
-    request<Machine>('PATCH', route`machines/${name}`, { json, ...how }),
-  start: (name: string) => request<Machine>('POST', route`machines/${name}/start`),
-  stop: (name: string) => request<Machine>('POST', route`machines/${name}/stop`),
-  sync: (name: string, json: Partial<Schemas['SyncRequest']> = {}) =>
-    request<Machine['sync']>('POST', route`machines/${name}/sync`, { json }),
-  delete: (name: string, force: boolean) =>
-    request<void>('DELETE', route`machines/${name}`, { query: { force } }),
+  edit: (ref: string, json: Changes, how?: Options) =>
+    request<Machine>('PATCH', route`machines/${ref}`, { json, ...how }),
+  start: (ref: string) => request<Machine>('POST', route`machines/${ref}/start`),
+  stop: (ref: string) => request<Machine>('POST', route`machines/${ref}/stop`),
+  sync: (ref: string, json: Partial<Schemas['SyncRequest']> = {}) =>
+    request<Machine['sync']>('POST', route`machines/${ref}/sync`, { json }),
+  delete: (ref: string, force: boolean) =>
+    request<void>('DELETE', route`machines/${ref}`, { query: { force } }),
 };

@@ -37,11 +37,16 @@ export function route(parts: TemplateStringsArray, ...values: string[]): string 
   return String.raw(parts, ...values.map(encodeURIComponent));
 }
 
-/** Where a route is. The browser's own login is enough to download from it. */
-export function address(path: string, query: Query = {}): string {
+/** Where something under `xz/` is, at the Jupyter server of this page. */
+export function ownAddress(path: string, query: Query = {}): string {
   const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined);
   const search = new URLSearchParams(given.map(([key, value]) => [key, String(value)])).toString();
-  return URLExt.join(settings.baseUrl, 'xz/api/v1/') + path + (search && `?${search}`);
+  return URLExt.join(settings.baseUrl, 'xz/') + path + (search && `?${search}`);
+}
+
+/** Where a route is. The browser's own login is enough to download from it. */
+export function address(path: string, query: Query = {}): string {
+  return ownAddress(`api/v1/${path}`, query);
 }
 
 export function noAnswer(): XzError {
@@ -54,6 +59,21 @@ export function refusal(status: number, body: unknown): XzError {
   return new XzError(message, reply.code ?? 'failed', reply.field);
 }
 
+function ask(url: string, init: RequestInit = {}): Promise<Response> {
+  return ServerConnection.makeRequest(url, init, settings).catch(() => Promise.reject(noAnswer()));
+}
+
+async function accepted(response: Response): Promise<Response> {
+  if (!response.ok) {
+    throw refusal(response.status, await response.json().catch(() => null));
+  }
+  return response;
+}
+
+export async function download(url: string, method = 'GET'): Promise<Blob> {
+  return (await accepted(await ask(url, { method }))).blob();
+}
+
 export async function request<T>(method: string, path: string, options: Options = {}): Promise<T> {
   const { query, json } = options;
   const init = {
@@ -61,17 +81,10 @@ export async function request<T>(method: string, path: string, options: Options 
     body: json === undefined ? undefined : JSON.stringify(json),
     headers: { 'Content-Type': 'application/json' },
   };
-  let response: Response;
-  try {
-    response = await ServerConnection.makeRequest(address(path, query), init, settings);
-  } catch {
-    throw noAnswer();
-  }
+  const response = await ask(address(path, query), init);
   if (method !== 'GET' && !options.quiet) {
     changed.emit();
   }
-  if (!response.ok) {
-    throw refusal(response.status, await response.json().catch(() => null));
-  }
+  await accepted(response);
   return (response.status === 204 ? undefined : await response.json()) as T;
 }

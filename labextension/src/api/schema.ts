@@ -7,13 +7,20 @@ export interface components {
         Asset: {
             /** Name */
             name: string;
+            /** Owner */
+            owner: string;
+            /** Ref */
+            ref: string;
+            /**
+             * Rights
+             * @enum {string}
+             */
+            rights: "read" | "write" | "own";
             /**
              * Kind
              * @enum {string}
              */
             kind: "dataset" | "model" | "code" | "image";
-            /** Owner */
-            owner: string;
             /** Description */
             description: string;
             /** Tags */
@@ -78,6 +85,23 @@ export interface components {
              * @default null
              */
             favorite: boolean | null;
+        };
+        /** AuditEntry */
+        AuditEntry: {
+            /** Id */
+            id: number;
+            /** Time */
+            time: string;
+            /** User */
+            user: string;
+            /** Through */
+            through: string | null;
+            /** Action */
+            action: string;
+            /** Target */
+            target: string;
+            /** Detail */
+            detail: string;
         };
         /** Cache */
         Cache: {
@@ -463,6 +487,9 @@ export interface components {
             machine: string | null;
             /** Work */
             work: string;
+            /** Team */
+            team: boolean;
+            user: components["schemas"]["UserSpec"];
         };
         /** Instance */
         Instance: {
@@ -557,6 +584,15 @@ export interface components {
         Machine: {
             /** Name */
             name: string;
+            /** Owner */
+            owner: string;
+            /** Ref */
+            ref: string;
+            /**
+             * Rights
+             * @enum {string}
+             */
+            rights: "read" | "write" | "own";
             /**
              * State
              * @enum {string}
@@ -786,6 +822,25 @@ export interface components {
              */
             unpack: boolean;
         };
+        /** NewUser */
+        NewUser: {
+            /** Name */
+            name: string;
+            /**
+             * Admin
+             * @default false
+             */
+            admin: boolean;
+            /**
+             * Urgent
+             * @default false
+             */
+            urgent: boolean;
+            /** Teams */
+            teams: string[];
+            /** Token */
+            token: string;
+        };
         /**
          * NewVersion
          * @description With `prefix`, that folder of `storage` is registered where it lies. Else it is empty.
@@ -923,6 +978,10 @@ export interface components {
              * @default null
              */
             volcano: string | null;
+            /** Users */
+            users: string[];
+            /** Teams */
+            teams: string[];
             /**
              * Total
              * @default null
@@ -968,6 +1027,10 @@ export interface components {
              * @default null
              */
             volcano: string | null;
+            /** Users */
+            users: string[];
+            /** Teams */
+            teams: string[];
         };
         /**
          * Resources
@@ -1125,6 +1188,26 @@ export interface components {
             /** Values */
             values: number[];
         };
+        /**
+         * Sharing
+         * @description What others may do with something. The highest level that applies to a user counts.
+         */
+        Sharing: {
+            /**
+             * Access
+             * @default private
+             * @enum {string}
+             */
+            access: "private" | "read" | "write";
+            /** Users */
+            users: {
+                [key: string]: "read" | "write";
+            };
+            /** Teams */
+            teams: {
+                [key: string]: "read" | "write";
+            };
+        };
         /** Snapshot */
         Snapshot: {
             /** Id */
@@ -1139,6 +1222,13 @@ export interface components {
             name: string;
             /** Owner */
             owner: string;
+            /** Ref */
+            ref: string;
+            /**
+             * Rights
+             * @enum {string}
+             */
+            rights: "read" | "write" | "own";
             /**
              * Kind
              * @enum {string}
@@ -1154,6 +1244,11 @@ export interface components {
             profile: string | null;
             /** Default */
             default: boolean;
+            /**
+             * Access
+             * @enum {string}
+             */
+            access: "private" | "read" | "write";
             /** Created At */
             created_at: string;
             /** Warnings */
@@ -1262,6 +1357,15 @@ export interface components {
         Task: {
             /** Name */
             name: string;
+            /** Owner */
+            owner: string;
+            /** Ref */
+            ref: string;
+            /**
+             * Rights
+             * @enum {string}
+             */
+            rights: "read" | "write" | "own";
             /**
              * State
              * @enum {string}
@@ -1649,6 +1753,28 @@ export interface components {
             /** Path */
             path: string;
         };
+        /** Token */
+        Token: {
+            /** Id */
+            id: string;
+            /** Note */
+            note: string;
+            /** Created At */
+            created_at: string;
+            /**
+             * Token
+             * @default null
+             */
+            token: string | null;
+        };
+        /** TokenSpec */
+        TokenSpec: {
+            /**
+             * Note
+             * @default
+             */
+            note: string;
+        };
         /**
          * Usage
          * @description A metric that was not available has no series.
@@ -1662,6 +1788,23 @@ export interface components {
             series: components["schemas"]["Series"][];
             /** Warnings */
             warnings: string[];
+        };
+        /** UserSpec */
+        UserSpec: {
+            /** Name */
+            name: string;
+            /**
+             * Admin
+             * @default false
+             */
+            admin: boolean;
+            /**
+             * Urgent
+             * @default false
+             */
+            urgent: boolean;
+            /** Teams */
+            teams: string[];
         };
         /** Version */
         Version: {

@@ -6,12 +6,17 @@ export interface Sending {
   onProgress: (bytes: number) => void;
 }
 
-export function send(url: string, file: Blob, { signal, onProgress }: Sending): Promise<void> {
+export function send<T>(
+  method: string,
+  url: string,
+  file: Blob,
+  { signal, onProgress }: Sending,
+): Promise<T> {
   signal.throwIfAborted();
   const sending = new XMLHttpRequest();
   const abort = () => sending.abort();
-  return new Promise<void>((resolve, reject) => {
-    sending.open('PUT', url);
+  return new Promise<T>((resolve, reject) => {
+    sending.open(method, url);
     sending.responseType = 'json';
     sending.setRequestHeader('Content-Type', 'application/octet-stream');
     sending.setRequestHeader('X-XSRFToken', /\b_xsrf=([^;]*)/.exec(document.cookie)?.[1] ?? '');
@@ -20,7 +25,9 @@ export function send(url: string, file: Blob, { signal, onProgress }: Sending): 
     }
     sending.upload.onprogress = ({ loaded }) => onProgress(loaded);
     sending.onload = () =>
-      sending.status < 300 ? resolve() : reject(refusal(sending.status, sending.response));
+      sending.status < 300
+        ? resolve(sending.response as T)
+        : reject(refusal(sending.status, sending.response));
     sending.onerror = () => reject(noAnswer());
     sending.onabort = () => reject(signal.reason as Error);
     signal.addEventListener('abort', abort);

@@ -1,15 +1,16 @@
 import { addIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
+import { me } from '../team/me';
 import { trans } from '../text';
 import { type Action, IconButton, MoreButton } from '../ui/buttons';
 import { Card, Hint, Loaded, Row } from '../ui/parts';
 import { usePolled } from '../ui/view';
 import { type ComputeKind, deletion } from './actions';
-import { describeQueue, describeResources } from './describe';
+import { describeQueue, describeResources, describeUsers } from './describe';
 import { addFlavor, addQueue } from './forms';
 import { addGroup } from './groupForm';
-import { ComputeLink, describeSize, groupActions, GroupProblems } from './views';
+import { ComputeLink, describeSize, groupActions, GroupProblems, queueActions } from './views';
 
 interface EntryProps {
   kind: ComputeKind;
@@ -42,19 +43,36 @@ export function ComputePage() {
         <>
           <Row>
             <h3>{trans.__('Queues')}</h3>
-            <IconButton label={trans.__('Add a queue')} icon={addIcon} run={addQueue} />
+            <IconButton
+              label={trans.__('Add a queue')}
+              icon={addIcon}
+              hidden={!me.admin}
+              run={addQueue}
+            />
           </Row>
           {allQueues.map(queue => (
             <Entry
               key={queue.name}
               kind="queue"
               name={queue.name}
-              details={[describeQueue(queue), queue.flavor, queue.group !== 'local' && queue.group]}
+              actions={queueActions(queue)}
+              details={[
+                describeQueue(queue),
+                queue.flavor,
+                queue.group !== 'local' && queue.group,
+                describeUsers(queue),
+              ]}
             />
           ))}
+          <Hint>{!allQueues.length && trans.__('No queue is open to you. Ask an admin.')}</Hint>
           <Row>
             <h3>{trans.__('Flavors')}</h3>
-            <IconButton label={trans.__('Add a flavor')} icon={addIcon} run={addFlavor} />
+            <IconButton
+              label={trans.__('Add a flavor')}
+              icon={addIcon}
+              hidden={!me.admin}
+              run={addFlavor}
+            />
           </Row>
           {allFlavors.map(({ name, ...resources }) => (
             <Entry key={name} kind="flavor" name={name} details={[describeResources(resources)]} />
@@ -64,7 +82,12 @@ export function ComputePage() {
           )}
           <Row>
             <h3>{trans.__('Groups')}</h3>
-            <IconButton label={trans.__('Add a group')} icon={addIcon} run={addGroup} />
+            <IconButton
+              label={trans.__('Add a group')}
+              icon={addIcon}
+              hidden={!me.admin}
+              run={addGroup}
+            />
           </Row>
           {allGroups.map(group => (
             <Entry

@@ -2,6 +2,7 @@
 import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
 import type { Group } from '../api/types';
+import { me } from '../team/me';
 import { trans } from '../text';
 import { Hint } from '../ui/parts';
 import { usePolled } from '../ui/view';
@@ -29,8 +30,11 @@ export function describeRoom(group: Group, accelerators: Record<string, number>)
   });
 }
 
-async function read(name: string, flavor?: string | null): Promise<string[]> {
-  const queue = await queues.get(name);
+async function read(name?: string, flavor?: string | null): Promise<string[]> {
+  if (!name && me.team) {
+    return [trans.__('No queue is open to you. Ask an admin.')];
+  }
+  const queue = await queues.get(name || 'local');
   const chosen = flavor || queue.flavor;
   const cards = chosen ? (await flavors.get(chosen)).accelerators : {};
   const room = describeRoom(await groups.get(queue.group), cards);
@@ -38,6 +42,6 @@ async function read(name: string, flavor?: string | null): Promise<string[]> {
 }
 
 export function Room({ queue, flavor }: { queue?: string; flavor?: string | null }) {
-  const found = usePolled(() => read(queue || 'local', flavor), `${queue}/${flavor}`, 5000);
+  const found = usePolled(() => read(queue, flavor), `${queue}/${flavor}`, 5000);
   return <Hint>{found.value?.join(' · ') ?? found.error?.message ?? trans.__('Loading…')}</Hint>;
 }

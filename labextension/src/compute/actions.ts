@@ -1,4 +1,5 @@
 import { flavors, groups, queues } from '../api/compute';
+import { me } from '../team/me';
 import { trans } from '../text';
 import type { Action } from '../ui/buttons';
 import { confirm } from '../ui/form';
@@ -18,6 +19,7 @@ export function deletion(kind: ComputeKind, name: string): Action {
   };
   return {
     label: trans.__('Delete'),
+    hidden: !me.admin,
     disabled: kind !== 'flavor' && name === 'local',
     run: () => confirm(trans.__('Delete %1', name), trans.__('Delete'), loss, remove),
   };

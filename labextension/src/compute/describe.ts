@@ -1,4 +1,5 @@
 import type { Flavor, Queue } from '../api/types';
+import { me } from '../team/me';
 import { trans } from '../text';
 
 export function describeResources({ cpu, memory, accelerators }: Omit<Flavor, 'name'>): string {
@@ -13,4 +14,13 @@ export function describeQueue({ used, total, waiting }: Queue): string {
       ? trans._n('%1 node in use', '%1 nodes in use', used)
       : trans._n('%2 of %1 node in use', '%2 of %1 nodes in use', total, used);
   return waiting ? `${use} · ${trans.__('%1 waiting', waiting)}` : use;
+}
+
+/** Who may use a queue, unless everyone may. */
+export function describeUsers({ group, users, teams }: Queue): string {
+  if (me.team && group === 'local') {
+    return trans.__('Admins only');
+  }
+  const names = [...users, ...teams.map(team => trans.__('team %1', team))];
+  return names.length ? trans.__('For %1', names.join(', ')) : '';
 }

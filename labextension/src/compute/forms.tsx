@@ -1,13 +1,32 @@
 import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
+import type { Queue } from '../api/types';
+import { me, refreshMe } from '../team/me';
 import { trans } from '../text';
 import { type Choice, Columns, SelectField, TextField } from '../ui/fields';
-import { type Binding, checkName, optional, optionalNumber, showForm } from '../ui/form';
+import {
+  type Binding,
+  checkName,
+  optional,
+  optionalNumber,
+  showForm,
+  type Subform,
+  words,
+} from '../ui/form';
 import { useChoices } from '../ui/view';
 import { describeQueue, describeResources } from './describe';
 
 /** `unset` is the label of choosing nothing. */
 type PickerProps = Binding<string> & { unset?: string };
+
+/** The queue that a new form begins with. A team's work belongs on its cluster. */
+export async function firstQueue(): Promise<string> {
+  if (!(await refreshMe().catch(() => me)).team) {
+    return 'local';
+  }
+  const all = await queues.list();
+  return (all.find(queue => queue.group !== 'local') ?? all[0])?.name ?? '';
+}
 
 export function QueueField(props: PickerProps) {
   const choices = useChoices(queues.list).map((queue): Choice => [
@@ -79,11 +98,44 @@ export function addFlavor(): Promise<void> {
   });
 }
 
+function UsersFields({ form }: { form: Subform<{ users: string; teams: string }> }) {
+  const help = trans.__('With no users and no teams, everyone may use it.');
+  return (
+    <Columns>
+      <TextField label={trans.__('Users')} help={help} {...form.bind('users')} />
+      <TextField
+        label={trans.__('Teams')}
+        help={trans.__('Separated by commas')}
+        {...form.bind('teams')}
+      />
+    </Columns>
+  );
+}
+
+export function limitQueue({ name, users, teams }: Queue): Promise<void> {
+  return showForm({
+    title: trans.__('Who may use %1', name),
+    accept: trans.__('Save'),
+    initial: { users: users.join(', '), teams: teams.join(', ') },
+    fields: form => <UsersFields form={form} />,
+    submit: draft => queues.edit(name, { users: words(draft.users), teams: words(draft.teams) }),
+  });
+}
+
 export function addQueue(): Promise<void> {
   return showForm({
     title: trans.__('Add a queue'),
     accept: trans.__('Add'),
-    initial: { name: '', group: 'local', limit: '', flavor: '', kueue: '', volcano: '' },
+    initial: {
+      name: '',
+      group: 'local',
+      limit: '',
+      flavor: '',
+      kueue: '',
+      volcano: '',
+      users: '',
+      teams: '',
+    },
     fields: form => (
       <>
         <TextField label={trans.__('Name')} {...form.bind('name')} />
@@ -101,6 +153,7 @@ export function addQueue(): Promise<void> {
             <TextField label={trans.__('Volcano queue')} {...form.bind('volcano')} />
           </Columns>
         )}
+        {me.team && form.draft.group !== 'local' && <UsersFields form={form} />}
       </>
     ),
     check: draft => (checkName(draft), optionalNumber(draft.limit, 'limit')),
@@ -112,7 +165,12 @@ export function addQueue(): Promise<void> {
         group: draft.group,
         ...(draft.group === 'local'
           ? {}
-          : { kueue: optional(draft.kueue), volcano: optional(draft.volcano) }),
+          : {
+              kueue: optional(draft.kueue),
+              volcano: optional(draft.volcano),
+              users: words(draft.users),
+              teams: words(draft.teams),
+            }),
       }),
   });
 }

@@ -3,8 +3,9 @@ import { groups } from '../api/compute';
 import { storages } from '../api/library';
 import { XzError } from '../api/request';
 import type { Group } from '../api/types';
+import { shelved } from '../team/owners';
 import { trans } from '../text';
-import { CheckField, type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
+import { CheckField, Columns, Fold, SelectField, TextField } from '../ui/fields';
 import { type Form, optional, showForm, words } from '../ui/form';
 import { useChoices } from '../ui/view';
 
@@ -61,9 +62,9 @@ function PlaceFields({ form }: { form: Form<Draft> }) {
 }
 
 function SettingFields({ form }: { form: Form<Draft> }) {
-  const buckets = useChoices(storages.list)
-    .filter(({ kind }) => kind === 's3')
-    .map(({ name }): Choice => [name, name]);
+  const buckets = shelved(useChoices(storages.list), ({ kind, ref }) =>
+    kind === 's3' ? [ref] : [],
+  );
   return (
     <>
       <Columns>

@@ -3,16 +3,18 @@ import React from 'react';
 import { flavors, groups, queues } from '../api/compute';
 import { machines } from '../api/machines';
 import { tasks } from '../api/tasks';
-import type { Group } from '../api/types';
+import type { Group, Queue } from '../api/types';
 import { reasonOf } from '../tasks/actions';
 import { openTask } from '../tasks/TaskView';
+import { me } from '../team/me';
 import { formatNumber, formatSize, trans } from '../text';
 import { type Action, Heading, TextButton } from '../ui/buttons';
 import { Bar, Facts, Hint, Loaded, Notice, State, Table, Warnings } from '../ui/parts';
 import { openTab } from '../ui/tabs';
 import { usePolled } from '../ui/view';
 import { type ComputeKind, deletion } from './actions';
-import { describeQueue, describeResources } from './describe';
+import { describeQueue, describeResources, describeUsers } from './describe';
+import { limitQueue } from './forms';
 import { editGroup } from './groupForm';
 import { describeRoom } from './Room';
 
@@ -35,6 +37,12 @@ export function ComputeLink({ kind, name }: { kind: ComputeKind; name: string })
   return <TextButton label={name} run={() => openCompute(kind, name)} />;
 }
 
+export function queueActions(queue: Queue): Action[] {
+  const hidden = !me.team || !me.admin || queue.group === 'local';
+  const limit = { label: trans.__('Who may use it…'), hidden, run: () => limitQueue(queue) };
+  return [limit, deletion('queue', queue.name)];
+}
+
 function QueueView({ name, title }: Props) {
   const found = usePolled(() =>
     Promise.all([queues.get(name), machines.list(), tasks.list({ which: 'active', queue: name })]),
@@ -45,17 +53,11 @@ function QueueView({ name, title }: Props) {
         const rows = [
           ...allMachines
             .filter(one => one.queue === name && !['stopped', 'failed'].includes(one.state))
-            .map(one => [
-              one.name,
-              trans.__('Machine'),
-              <State state={one.state} />,
-              1,
-              one.reason,
-            ]),
+            .map(one => [one.ref, trans.__('Machine'), <State state={one.state} />, 1, one.reason]),
           ...active
             .toSorted((a, b) => (a.place ?? 0) - (b.place ?? 0))
             .map(task => [
-              <TextButton label={task.name} run={() => openTask(task.name)} />,
+              <TextButton label={task.ref} run={() => openTask(task.ref)} />,
               trans.__('Task'),
               <State state={task.state} />,
               task.spec.nodes,
@@ -65,7 +67,7 @@ function QueueView({ name, title }: Props) {
         const columns = [trans.__('Name'), trans.__('Kind'), trans.__('State'), trans.__('Nodes')];
         return (
           <>
-            <Heading title={title} actions={[deletion('queue', name)]} />
+            <Heading title={title} actions={queueActions(queue)} />
             <Facts
               facts={[
                 [trans.__('Group'), <ComputeLink kind="group" name={queue.group} />],
@@ -73,6 +75,7 @@ function QueueView({ name, title }: Props) {
                   trans.__('Flavor'),
                   queue.flavor && <ComputeLink kind="flavor" name={queue.flavor} />,
                 ],
+                [trans.__('Users'), describeUsers(queue)],
                 [trans.__('Kueue queue'), queue.kueue],
                 [trans.__('Volcano queue'), queue.volcano],
               ]}
@@ -136,7 +139,12 @@ export function describeSize(group: Group): string {
 }
 
 export function groupActions(group: Group): Action[] {
-  const edit = { label: trans.__('Edit'), disabled: !group.spec, run: () => editGroup(group) };
+  const edit = {
+    label: trans.__('Edit'),
+    hidden: !me.admin,
+    disabled: !group.spec,
+    run: () => editGroup(group),
+  };
   return [edit, deletion('group', group.name)];
 }
 
@@ -146,7 +154,12 @@ export function GroupProblems({ group: { name, avoided, warnings } }: { group: G
       {Object.entries(avoided).map(([host, why]) => (
         <Notice key={host} level="warning">
           {trans.__('%1 gets no new work: %2.', host, why)}{' '}
-          <TextButton label={trans.__('Use %1 again', host)} run={() => groups.clear(name, host)} />
+          {me.admin && (
+            <TextButton
+              label={trans.__('Use %1 again', host)}
+              run={() => groups.clear(name, host)}
+            />
+          )}
         </Notice>
       ))}
       <Warnings warnings={warnings} />
@@ -176,7 +189,9 @@ function GroupView({ name, title }: Props) {
       {group => (
         <>
           <Heading title={title} actions={groupActions(group)} />
-          <Hint>{!group.spec && trans.__('This computer. Add a group to use a cluster.')}</Hint>
+          <Hint>
+            {!group.spec && me.admin && trans.__('This computer. Add a group to use a cluster.')}
+          </Hint>
           <GroupProblems group={group} />
           <Facts
             facts={[

@@ -2,6 +2,9 @@ import React, { useState } from 'react';
 import { assets, images } from '../api/library';
 import type { Asset, Schemas } from '../api/types';
 import { createMachine } from '../machines/form';
+import { isMine, mayManage, mayWrite, me } from '../team/me';
+import { Owner } from '../team/owners';
+import { shareAction } from '../team/share';
 import { formatNumber, formatSize, formatTime, trans } from '../text';
 import { type Action, ActionButton, LinkButton } from '../ui/buttons';
 import { type Choice, Select } from '../ui/fields';
@@ -15,8 +18,10 @@ import { uploadInto } from './upload';
 
 type Version = Schemas['Version'];
 
-export function openAsset({ kind, name }: Pick<Asset, 'kind' | 'name'>): void {
-  openTab(kind, name, () => <AssetView kind={kind} name={name} />);
+type Named = Pick<Asset, 'kind' | 'ref'>;
+
+export function openAsset({ kind, ref }: Named): void {
+  openTab(kind, ref, () => <AssetView named={{ kind, ref }} />);
 }
 
 /** Delete one version, or with none the whole asset. */
@@ -36,13 +41,13 @@ function deleteAsset(asset: Asset, version?: Version): Promise<void> {
       trans.__('Files that were registered where they lie stay there.'),
   ];
   return confirm(
-    trans.__('Delete %1', version ? `${asset.name}:${version.version}` : asset.name),
+    trans.__('Delete %1', version ? `${asset.ref}:${version.version}` : asset.ref),
     trans.__('Delete'),
     loss.filter(Boolean).join(' '),
     async () => {
       await assets.delete(asset, version?.version);
       if (going.length === asset.versions.length) {
-        closeTab(asset.kind, asset.name);
+        closeTab(asset.kind, asset.ref);
       }
     },
   );
@@ -50,15 +55,20 @@ function deleteAsset(asset: Asset, version?: Version): Promise<void> {
 
 export function assetActions(asset: Asset): Action[] {
   return [
-    { label: trans.__('Add a version'), run: () => addAsset(asset.kind, asset.name) },
-    { label: trans.__('Edit'), run: () => editAsset(asset) },
-    { label: trans.__('Delete'), run: () => deleteAsset(asset) },
+    {
+      label: trans.__('Add a version'),
+      hidden: !isMine(asset),
+      run: () => addAsset(asset.kind, asset.ref),
+    },
+    { label: trans.__('Edit'), hidden: !mayWrite(asset), run: () => editAsset(asset) },
+    shareAction(asset.kind, asset),
+    { label: trans.__('Delete'), hidden: !mayManage(asset), run: () => deleteAsset(asset) },
   ];
 }
 
 function seal(asset: Asset, version: string): Promise<void> {
   return confirm(
-    trans.__('Seal %1', `${asset.name}:${version}`),
+    trans.__('Seal %1', `${asset.ref}:${version}`),
     trans.__('Seal'),
     trans.__('A sealed version mounts read-only and cannot be unsealed. You can still clone it.'),
     () => assets.seal(asset, version),
@@ -68,13 +78,14 @@ function seal(asset: Asset, version: string): Promise<void> {
 function VersionFiles({ asset, version: { version, sealed } }: { asset: Asset; version: Version }) {
   return (
     <Files
-      root={`${asset.name}:${version}`}
+      root={`${asset.ref}:${version}`}
       list={query => assets.files(asset, { ...query, version })}
       address={path => assets.fileAddress(asset, { version, path })}
       actions={path => (
         <>
           <ActionButton
             label={trans.__('Upload')}
+            hidden={!mayWrite(asset)}
             disabled={sealed}
             run={() => uploadInto(asset, version, path)}
           />
@@ -93,7 +104,7 @@ function ImageActions({ image, stored }: { image: string; stored: boolean }) {
   return (
     <>
       <ActionButton primary label={trans.__('New machine')} run={() => createMachine({ image })} />
-      {stored && <ActionButton label={trans.__('Push')} run={() => pushImage(image)} />}
+      {stored && me.admin && <ActionButton label={trans.__('Push')} run={() => pushImage(image)} />}
       {stored && <LinkButton label={trans.__('Export')} href={images.exportAddress(image)} />}
     </>
   );
@@ -123,15 +134,20 @@ function Versions({ asset }: { asset: Asset }) {
         />
         <span className="jp-xz-last" />
         {image ? (
-          <ImageActions image={`${asset.name}:${version.version}`} stored={!detail('reference')} />
+          <ImageActions image={`${asset.ref}:${version.version}`} stored={!detail('reference')} />
         ) : (
           <ActionButton
             label={version.sealed ? trans.__('Sealed') : trans.__('Seal')}
+            hidden={!version.sealed && !mayManage(asset)}
             disabled={version.sealed}
             run={() => seal(asset, version.version)}
           />
         )}
-        <ActionButton label={trans.__('Delete version')} run={() => deleteAsset(asset, version)} />
+        <ActionButton
+          label={trans.__('Delete version')}
+          hidden={!mayManage(asset)}
+          run={() => deleteAsset(asset, version)}
+        />
       </div>
       <Facts
         facts={[
@@ -152,19 +168,20 @@ function Versions({ asset }: { asset: Asset }) {
   );
 }
 
-function AssetView(named: Pick<Asset, 'kind' | 'name'>) {
+function AssetView({ named }: { named: Named }) {
   // Reading an asset counts its files, which in a bucket costs money.
   return (
     <Loaded from={usePolled(() => assets.get(named), '', 60_000)}>
       {asset => (
         <>
           <div className="jp-xz-toolbar">
-            <h2>{asset.name}</h2>
+            <h2>{asset.ref}</h2>
             <span className="jp-xz-last" />
             {assetActions(asset).map(action => (
               <ActionButton key={action.label} {...action} />
             ))}
           </div>
+          <Owner of={asset} />
           <Facts
             facts={[
               [trans.__('Description'), asset.description],

@@ -1,9 +1,11 @@
 import React, { useState } from 'react';
 import { assets } from '../api/library';
 import type { Asset, AssetKind } from '../api/types';
+import { isMine, isPreset, me } from '../team/me';
+import { Owner, sharedLabel } from '../team/owners';
 import { formatSize, trans } from '../text';
 import { ActionButton, IconButton, MoreButton, TextButton } from '../ui/buttons';
-import { Columns, SearchField, Select } from '../ui/fields';
+import { type Choice, Columns, SearchField, Select } from '../ui/fields';
 import { starIcon, starredIcon } from '../ui/icons';
 import { Card, Hint, Loaded, Row } from '../ui/parts';
 import { usePolled } from '../ui/view';
@@ -13,7 +15,7 @@ import { addStorage } from './storageForm';
 import { Storages } from './Storages';
 
 function AssetCard({ asset }: { asset: Asset }) {
-  const { name, favorite } = asset;
+  const { name, ref, favorite } = asset;
   const newest = asset.versions.at(-1);
   const facts = newest && [
     newest.version,
@@ -22,7 +24,7 @@ function AssetCard({ asset }: { asset: Asset }) {
     newest.sealed && asset.kind !== 'image' && trans.__('sealed'),
   ];
   return (
-    <Card label={name}>
+    <Card label={ref}>
       <Row>
         <h4>
           <TextButton label={name} run={() => openAsset(asset)} />
@@ -32,20 +34,20 @@ function AssetCard({ asset }: { asset: Asset }) {
           icon={favorite ? starredIcon : starIcon}
           run={() => assets.edit(asset, { favorite: !favorite })}
         />
-        <MoreButton name={name} actions={assetActions(asset)} />
+        <MoreButton name={ref} actions={assetActions(asset)} />
       </Row>
       <Hint>{facts?.filter(Boolean).join(' · ')}</Hint>
+      {!isPreset(asset) && <Owner of={asset} />}
       {asset.description && <p className="jp-xz-brief">{asset.description}</p>}
     </Card>
   );
 }
 
-const isPreset = (asset: Asset) => asset.versions.some(({ source }) => source === 'Preset');
-
 const FILTERS = {
   all: () => true,
   favorites: (asset: Asset) => asset.favorite,
-  own: (asset: Asset) => !isPreset(asset),
+  own: (asset: Asset) => !isPreset(asset) && isMine(asset),
+  shared: (asset: Asset) => !isPreset(asset) && !isMine(asset),
   presets: isPreset,
 };
 
@@ -53,11 +55,12 @@ function Assets({ kind }: { kind: AssetKind }) {
   const [search, setSearch] = useState('');
   const [filter, setFilter] = useState<keyof typeof FILTERS>('all');
   const listed = usePolled(() => assets.list(kind), kind, 5000);
-  const matches = ({ name, description, tags, type, use }: Asset) =>
-    [name, description, type, use, ...tags].some(text =>
+  const matches = ({ ref, description, tags, type, use }: Asset) =>
+    [ref, description, type, use, ...tags].some(text =>
       text.toLowerCase().includes(search.trim().toLowerCase()),
     );
-  const rank = (asset: Asset) => (asset.favorite ? 0 : isPreset(asset) ? 2 : 1);
+  const rank = (asset: Asset) => (asset.favorite ? 0 : isPreset(asset) ? 3 : isMine(asset) ? 1 : 2);
+  const shared: Choice<'shared'>[] = me.team ? [['shared', sharedLabel()]] : [];
   const found = listed.value?.filter(FILTERS[filter]).filter(matches);
   return (
     <>
@@ -71,6 +74,7 @@ function Assets({ kind }: { kind: AssetKind }) {
             ['all', trans.__('All')],
             ['favorites', trans.__('Favorites')],
             ['own', trans.__('Mine')],
+            ...shared,
             ['presets', trans.__('Presets')],
           ]}
         />
@@ -80,7 +84,7 @@ function Assets({ kind }: { kind: AssetKind }) {
           found?.length ? (
             found
               .sort((a, b) => rank(a) - rank(b))
-              .map(asset => <AssetCard key={asset.name} asset={asset} />)
+              .map(asset => <AssetCard key={asset.ref} asset={asset} />)
           ) : (
             <Hint>
               {all.length

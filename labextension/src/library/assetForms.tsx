@@ -2,6 +2,8 @@ import React from 'react';
 import { assets, images, storages } from '../api/library';
 import type { Asset, AssetKind } from '../api/types';
 import { announceSave } from '../saves/progress';
+import { mayManage, mayWrite } from '../team/me';
+import { shelved } from '../team/owners';
 import { trans } from '../text';
 import { type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
 import { type Binding, optional, showForm, type Subform } from '../ui/form';
@@ -12,7 +14,12 @@ import { FilesField, requireFiles, upload } from './upload';
 const UNDESCRIBED = { description: '', tags: '', type: '', use: '', size_limit: '' };
 type Description = typeof UNDESCRIBED;
 
-function DescriptionFields({ kind, form }: { kind: AssetKind; form: Subform<Description> }) {
+function DescriptionFields(props: {
+  kind: AssetKind;
+  form: Subform<Description>;
+  limit?: boolean;
+}) {
+  const { kind, form, limit = true } = props;
   const types: Choice[] = [
     [form.draft.type === 'basic' ? 'basic' : '', trans.__('Basic data')],
     ['labelled', trans.__('Labelled data')],
@@ -34,7 +41,7 @@ function DescriptionFields({ kind, form }: { kind: AssetKind; form: Subform<Desc
           <TextField label={trans.__('Use')} placeholder="classification" {...form.bind('use')} />
         </Columns>
       )}
-      {kind !== 'image' && (
+      {kind !== 'image' && limit && (
         <TextField
           label={trans.__('Size limit of each version')}
           help={trans.__('Such as 100GiB')}
@@ -60,7 +67,7 @@ function changes(draft: Description, before: Description) {
 }
 
 function StorageField(props: Binding<string>) {
-  const choices = useChoices(storages.list).map(({ name }): Choice => [name, name]);
+  const choices = shelved(useChoices(storages.list).filter(mayWrite), ({ ref }) => [ref]);
   choices.unshift(['', trans.__('The default storage')]);
   return <SelectField {...props} label={trans.__('Storage')} choices={choices} />;
 }
@@ -157,17 +164,17 @@ export function editAsset(asset: Asset): Promise<void> {
   const size_limit = asset.size_limit_bytes ? `${asset.size_limit_bytes}B` : '';
   const initial = { description, type, use, size_limit, tags: asset.tags.join(', ') };
   return showForm({
-    title: trans.__('Edit %1', asset.name),
+    title: trans.__('Edit %1', asset.ref),
     accept: trans.__('Save'),
     initial,
-    fields: form => <DescriptionFields kind={asset.kind} form={form} />,
+    fields: form => <DescriptionFields kind={asset.kind} form={form} limit={mayManage(asset)} />,
     submit: draft => assets.edit(asset, changes(draft, initial)),
   });
 }
 
 export function cloneAsset(asset: Asset, version: string, path = ''): Promise<void> {
   return showForm({
-    title: trans.__('Clone %1', `${asset.name}:${version}`),
+    title: trans.__('Clone %1', `${asset.ref}:${version}`),
     accept: trans.__('Clone'),
     initial: { name: '', path, storage: '' },
     fields: form => (

@@ -1,8 +1,17 @@
 import React from 'react';
 import { storages } from '../api/library';
 import type { Schemas } from '../api/types';
+import { me } from '../team/me';
 import { trans } from '../text';
-import { CheckField, Columns, Field, Fold, SelectField, TextField } from '../ui/fields';
+import {
+  CheckField,
+  type Choice,
+  Columns,
+  Field,
+  Fold,
+  SelectField,
+  TextField,
+} from '../ui/fields';
 import { type Form, optional, showForm } from '../ui/form';
 
 const BLANK = {
@@ -26,6 +35,7 @@ const isDirectory = (draft: Draft) => /^(\/|pvc:)/i.test(draft.url.trim());
 function BucketFields({ form }: { form: Form<Draft> }) {
   const certificate = form.bind('ca_certificate');
   const { login } = form.draft;
+  const profile: Choice[] = me.admin ? [['profile', trans.__('An AWS profile')]] : [];
   return (
     <>
       <Columns>
@@ -38,7 +48,7 @@ function BucketFields({ form }: { form: Form<Draft> }) {
           label={trans.__('Sign in with')}
           choices={[
             ['keys', trans.__('Keys')],
-            ['profile', trans.__('An AWS profile')],
+            ...profile,
             ['anonymous', trans.__('Nothing (public bucket)')],
           ]}
           {...form.bind('login')}
@@ -110,7 +120,11 @@ export function addStorage(): Promise<void> {
         <TextField label={trans.__('Name')} {...form.bind('name')} />
         <TextField
           label={trans.__('Location')}
-          help={trans.__('s3://BUCKET/PREFIX, pvc://CLAIM, or the absolute path of a directory')}
+          help={
+            me.admin
+              ? trans.__('s3://BUCKET/PREFIX, pvc://CLAIM, or the absolute path of a directory')
+              : 's3://BUCKET/PREFIX'
+          }
           {...form.bind('url')}
         />
         {!isDirectory(form.draft) && <BucketFields form={form} />}

@@ -13,6 +13,9 @@ const AT_ONCE = 4;
 
 const totalSize = (files: File[]) => files.reduce((sum, file) => sum + file.size, 0);
 
+export const pathInFolder = (file: File) =>
+  file.webkitRelativePath.split('/').slice(1).join('/') || file.name;
+
 export function FilesField({ value: files, onChange }: Binding<File[]>) {
   const filesInput = useRef<HTMLInputElement>(null);
   const folderInput = useRef<HTMLInputElement>(null);
@@ -60,7 +63,7 @@ export async function upload(files: File[], target: Target, submission: Submissi
 
   async function work(): Promise<void> {
     for (let file = queue.pop(); file; file = queue.pop()) {
-      const inside = file.webkitRelativePath.split('/').slice(1).join('/') || file.name;
+      const inside = pathInFolder(file);
       const path = folder ? `${folder}/${inside}` : inside;
       let counted = 0;
       const onProgress = (bytes: number) => {
@@ -90,7 +93,7 @@ export async function upload(files: File[], target: Target, submission: Submissi
 
 export function uploadInto(asset: Asset, version: string, folder: string): Promise<void> {
   return showForm({
-    title: trans.__('Upload to %1', [`${asset.name}:${version}`, folder].filter(Boolean).join('/')),
+    title: trans.__('Upload to %1', [`${asset.ref}:${version}`, folder].filter(Boolean).join('/')),
     accept: trans.__('Upload'),
     initial: { files: [] as File[], overwrite: false },
     fields: form => (

@@ -4,6 +4,9 @@ import type { Machine } from '../api/types';
 import { ideAddress } from '../place';
 import { saveFiles, saveImage } from '../saves/forms';
 import { startTraining } from '../tasks/form';
+import { isMine, mayManage, mayWrite } from '../team/me';
+import { Owner } from '../team/owners';
+import { shareAction } from '../team/share';
 import { formatSize, formatTime, trans } from '../text';
 import { type Action, ActionButton, LinkButton, MoreButton } from '../ui/buttons';
 import { Bar, Card, Hint, Notice, Row, State, Warnings } from '../ui/parts';
@@ -12,24 +15,30 @@ import { deleteMachine, showConfiguration, stopMachine } from './dialogs';
 import { editMachine, IDES } from './form';
 
 function machineActions(machine: Machine) {
-  const { name, state } = machine;
+  const { ref, state } = machine;
   const off = state === 'stopped' || state === 'failed';
   const running = state === 'running';
-  const action = (label: string, enabled: boolean, run: Action['run']): Action => ({
-    label,
-    disabled: !enabled,
-    run,
-  });
+  const offer =
+    (allowed: boolean) =>
+    (label: string, enabled: boolean, run: Action['run']): Action => ({
+      label,
+      hidden: !allowed,
+      disabled: !enabled,
+      run,
+    });
+  const [read, write] = [offer(true), offer(mayWrite(machine))];
+  const [manage, own] = [offer(mayManage(machine)), offer(isMine(machine))];
   return {
-    start: action(trans.__('Start'), off, () => machines.start(name)),
-    stop: action(trans.__('Stop'), running || state === 'starting', () => stopMachine(name)),
-    train: action(trans.__('Start training'), true, () => startTraining(name)),
-    image: action(trans.__('Save as image'), running, () => saveImage(name)),
-    model: action(trans.__('Save to models'), running, () => saveFiles('model', name)),
-    code: action(trans.__('Save to code package'), running, () => saveFiles('code', name)),
-    view: action(trans.__('View configuration'), true, () => showConfiguration(machine)),
-    edit: action(trans.__('Edit'), off, () => editMachine(machine)),
-    delete: action(trans.__('Delete'), off, () => deleteMachine(machine)),
+    start: write(trans.__('Start'), off, () => machines.start(ref)),
+    stop: write(trans.__('Stop'), running || state === 'starting', () => stopMachine(ref)),
+    train: own(trans.__('Start training'), true, () => startTraining(ref)),
+    image: own(trans.__('Save as image'), running, () => saveImage(ref)),
+    model: own(trans.__('Save to models'), running, () => saveFiles('model', ref)),
+    code: own(trans.__('Save to code package'), running, () => saveFiles('code', ref)),
+    view: read(trans.__('View configuration'), true, () => showConfiguration(machine)),
+    share: shareAction('machine', machine),
+    edit: manage(trans.__('Edit'), off, () => editMachine(machine)),
+    delete: manage(trans.__('Delete'), off, () => deleteMachine(machine)),
   };
 }
 
@@ -46,6 +55,7 @@ function Status({ machine }: { machine: Machine }) {
           .filter(Boolean)
           .join(' · ')}
       </Hint>
+      <Owner of={machine} />
       {machine.state === 'failed' ? (
         <Notice level="error">{machine.reason}</Notice>
       ) : (
@@ -68,12 +78,14 @@ export function MachineCard({ machine }: { machine: Machine }) {
   const { start, stop, ...rest } = machineActions(machine);
   const running = machine.state === 'running';
   return (
-    <Card label={machine.name}>
+    <Card label={machine.ref}>
       <Status machine={machine} />
       <Row>
-        {running && <LinkButton primary label={trans.__('Open')} href={ideAddress(machine)} />}
+        {running && mayWrite(machine) && (
+          <LinkButton primary label={trans.__('Open')} href={ideAddress(machine)} />
+        )}
         <ActionButton {...(start.disabled ? stop : start)} />
-        <MoreButton name={machine.name} actions={Object.values(rest)} />
+        <MoreButton name={machine.ref} actions={Object.values(rest)} />
       </Row>
     </Card>
   );
@@ -83,12 +95,12 @@ export function MachineCard({ machine }: { machine: Machine }) {
 export function ThisMachineCard({ machine }: { machine: Machine }) {
   const actions = machineActions(machine);
   return (
-    <Card label={machine.name}>
+    <Card label={machine.ref}>
       <Status machine={machine} />
       <Row>
         <ActionButton primary {...actions.train} />
         <ActionButton {...actions.stop} />
-        <MoreButton name={machine.name} actions={[actions.view]} />
+        <MoreButton name={machine.ref} actions={[actions.view, actions.share]} />
       </Row>
       <div className="jp-xz-toolbar">
         <ActionButton {...actions.image} />

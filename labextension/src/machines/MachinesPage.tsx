@@ -2,6 +2,7 @@ import React, { useState } from 'react';
 import { machines } from '../api/machines';
 import type { Machine } from '../api/types';
 import { thisMachine } from '../place';
+import { belongs, type Whose, WhoseSelect } from '../team/owners';
 import { trans } from '../text';
 import { ActionButton } from '../ui/buttons';
 import { Columns, SearchField, Select } from '../ui/fields';
@@ -13,12 +14,16 @@ import { MachineCard } from './MachineCard';
 export function MachinesPage() {
   const [search, setSearch] = useState('');
   const [which, setWhich] = useState('all');
+  const [whose, setWhose] = useState<Whose>('all');
   const others = usePolled(async () =>
-    (await machines.list()).filter(machine => machine.name !== thisMachine),
+    (await machines.list()).filter(machine => machine.ref !== thisMachine),
   );
-  const matches = ({ name, image, queue, state }: Machine) =>
-    [name, image, queue].some(text => text.toLowerCase().includes(search.trim().toLowerCase())) &&
-    ['all', ['stopped', 'failed'].includes(state) ? 'stopped' : 'running'].includes(which);
+  const matches = (machine: Machine) =>
+    belongs(machine, whose) &&
+    [machine.ref, machine.image, machine.queue].some(text =>
+      text.toLowerCase().includes(search.trim().toLowerCase()),
+    ) &&
+    ['all', ['stopped', 'failed'].includes(machine.state) ? 'stopped' : 'running'].includes(which);
   const empty = thisMachine
     ? trans.__('You have no other machines.')
     : trans.__(
@@ -44,8 +49,9 @@ export function MachinesPage() {
                   ]}
                 />
               </Columns>
+              <WhoseSelect value={whose} onChange={setWhose} />
               {all.filter(matches).map(machine => (
-                <MachineCard key={machine.name} machine={machine} />
+                <MachineCard key={machine.ref} machine={machine} />
               ))}
               <Hint>{!all.some(matches) && trans.__('Nothing matches.')}</Hint>
             </>

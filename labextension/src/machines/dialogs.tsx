@@ -6,6 +6,7 @@ import { saves } from '../api/saves';
 import type { Machine } from '../api/types';
 import { thisMachine } from '../place';
 import { waitForSave } from '../saves/progress';
+import { isMine } from '../team/me';
 import { formatSize, formatTime, trans } from '../text';
 import { CheckField, TextField } from '../ui/fields';
 import { showForm } from '../ui/form';
@@ -27,19 +28,20 @@ export function showConfiguration(machine: Machine): Promise<unknown> {
     [trans.__('Created'), formatTime(machine.created_at)],
   ];
   return showDialog({
-    title: trans.__('Configuration of %1', machine.name),
+    title: trans.__('Configuration of %1', machine.ref),
     body: <Facts facts={facts} />,
     buttons: [Dialog.okButton({ label: trans.__('Close') })],
   });
 }
 
 export async function stopMachine(name: string): Promise<void> {
-  const { spec, state, sync, warnings } = await machines.get(name);
+  const machine = await machines.get(name);
+  const { spec, state, sync, warnings } = machine;
   await showForm({
     title: trans.__('Stop the machine %1', name),
     accept: trans.__('Stop'),
     destructive: true,
-    initial: { save: false, name },
+    initial: { save: false, name: machine.name },
     fields: form => (
       <>
         <p>
@@ -60,7 +62,7 @@ export async function stopMachine(name: string): Promise<void> {
         )}
         <Warnings warnings={warnings} />
         <SyncProblems sync={sync} />
-        {state === 'running' && (
+        {state === 'running' && isMine(machine) && (
           <CheckField label={trans.__('Save as image first')} {...form.bind('save')} />
         )}
         {form.draft.save && <TextField label={trans.__('Image name')} {...form.bind('name')} />}
@@ -83,6 +85,6 @@ export function deleteMachine(machine: Machine): Promise<void> {
       'Its /work/cache (%1) and the packages installed in it are deleted. /work/share, the Library and its tasks stay.',
       formatSize(machine.cache.used_bytes),
     ),
-    force => machines.delete(machine.name, force),
+    force => machines.delete(machine.ref, force),
   );
 }

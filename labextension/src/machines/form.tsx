@@ -2,7 +2,7 @@ import React from 'react';
 import { machines } from '../api/machines';
 import { DRY_RUN } from '../api/request';
 import type { Machine } from '../api/types';
-import { FlavorField, QueueField } from '../compute/forms';
+import { firstQueue, FlavorField, QueueField } from '../compute/forms';
 import { Room } from '../compute/Room';
 import { trans } from '../text';
 import { type Choice, Columns, Fold, SelectField, TextField } from '../ui/fields';
@@ -72,8 +72,13 @@ function toRequest(draft: Draft) {
 }
 
 /** `preset` fills in fields, such as the image to start from. */
-export function createMachine(preset: Partial<Draft> = {}): Promise<void> {
-  const defaults = { image: 'host', queue: 'local', cache_size: '50GiB', cache_keep: '5d' };
+export async function createMachine(preset: Partial<Draft> = {}): Promise<void> {
+  const defaults = {
+    image: 'host',
+    queue: await firstQueue(),
+    cache_size: '50GiB',
+    cache_keep: '5d',
+  };
   return showForm<Draft>({
     title: trans.__('New machine'),
     accept: trans.__('Create'),
@@ -90,10 +95,11 @@ export function createMachine(preset: Partial<Draft> = {}): Promise<void> {
   });
 }
 
-export function editMachine({ name, spec }: Machine): Promise<void> {
+export function editMachine(machine: Machine): Promise<void> {
+  const { name, ref, spec } = machine;
   const { ide, cache_size, cache_keep } = spec;
   return showForm<Draft>({
-    title: trans.__('Edit %1', name),
+    title: trans.__('Edit %1', ref),
     accept: trans.__('Save'),
     initial: {
       ...workDraft(spec),
@@ -104,7 +110,7 @@ export function editMachine({ name, spec }: Machine): Promise<void> {
       idle_stop: spec.idle_stop ?? '',
     },
     fields: form => <Fields form={form} />,
-    check: draft => machines.edit(name, toRequest(draft), DRY_RUN),
-    submit: draft => machines.edit(name, toRequest(draft)),
+    check: draft => machines.edit(ref, toRequest(draft), DRY_RUN),
+    submit: draft => machines.edit(ref, toRequest(draft)),
   });
 }

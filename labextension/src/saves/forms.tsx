@@ -1,7 +1,9 @@
 import React from 'react';
 import { saves } from '../api/saves';
 import type { Schemas } from '../api/types';
+import { addAsset } from '../library/assetForms';
 import { picked, thisMachine } from '../place';
+import { me } from '../team/me';
 import { formatNumber, formatSize, trans } from '../text';
 import { Fold, ListField, TextField } from '../ui/fields';
 import { optional, showForm, type Subform } from '../ui/form';
@@ -97,11 +99,13 @@ export function saveImage(machine: string): Promise<void> {
             )}
             {...form.bind('base')}
           />
-          <TextField
-            label={trans.__('Push to')}
-            placeholder="registry.example.com/team/app:v1"
-            {...form.bind('push')}
-          />
+          {me.admin && (
+            <TextField
+              label={trans.__('Push to')}
+              placeholder="registry.example.com/team/app:v1"
+              {...form.bind('push')}
+            />
+          )}
         </Fold>
       </>
     ),
@@ -114,6 +118,9 @@ export function saveImage(machine: string): Promise<void> {
 
 /** Save files of the machine called `machine`, or with none of this server. */
 export async function saveFiles(kind: 'model' | 'code', machine = thisMachine): Promise<void> {
+  if (me.team && !machine) {
+    return addAsset(kind); // a team's hub cannot read this server's files
+  }
   const here = machine === thisMachine ? await picked() : { folder: '/work/cache', paths: [] };
   const paths = here.paths.length ? here.paths : [here.folder];
   const source = (rows: { path: string }[]) => ({

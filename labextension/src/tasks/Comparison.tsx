@@ -53,9 +53,9 @@ function Comparison() {
   }, []);
   const names = shown.map(({ task }) => task);
   const others = useChoices(() => tasks.list({ limit: 200 }))
-    .filter(({ name }) => !names.includes(name))
-    .map(({ name }): Choice => [name, name]);
-  const found = usePolled(() => read(shown), names.join('/'), 5000);
+    .filter(({ ref }) => !names.includes(ref))
+    .map(({ ref }): Choice => [ref, ref]);
+  const found = usePolled(() => read(shown), names.join(' '), 5000);
   return (
     <>
       <h2>{trans.__('Compare tasks')}</h2>

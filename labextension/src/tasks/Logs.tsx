@@ -24,7 +24,7 @@ export function Logs({ task }: { task: Task }) {
     () => ({ node: node || null, rank: rank || null, attempt: attempt || null, search }),
     [node, rank, attempt, search],
   );
-  const log = useMemo(() => new LogWindow(task.name, filter), [task.name, filter]);
+  const log = useMemo(() => new LogWindow(task.ref, filter), [task.ref, filter]);
   useEffect(() => () => void (log.wanted = false), [log]);
   const read = usePolled(() => log.move(follow ? 'follow' : 'fill'), JSON.stringify(filter), 1000);
   const [, redraw] = useReducer((count: number) => count + 1, 0);
@@ -76,7 +76,7 @@ export function Logs({ task }: { task: Task }) {
         <span className="jp-xz-last" />
         <ActionButton label={trans.__('First line')} run={() => jump('start')} />
         <ActionButton label={trans.__('Last line')} run={() => jump('end')} />
-        <LinkButton label={trans.__('Download log')} href={tasks.logAddress(task.name, filter)} />
+        <LinkButton label={trans.__('Download log')} href={tasks.logAddress(task.ref, filter)} />
       </div>
       <Loaded from={read}>
         {() => (

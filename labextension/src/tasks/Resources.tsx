@@ -77,8 +77,8 @@ export function Resources({ task }: { task: Task }) {
   const [node, setNode] = useState(task.instances.length > MOST_AT_ONCE ? '0' : '');
   const range = last ? { last } : { since: withZone(since), until: withZone(until) };
   const query = { ...range, node: node || null };
-  const usage = usePolled(() => tasks.usage(task.name, query), JSON.stringify(query), 5000);
-  const marks = marksOf(usePolled(() => tasks.events(task.name), '', 5000).value ?? []);
+  const usage = usePolled(() => tasks.usage(task.ref, query), JSON.stringify(query), 5000);
+  const marks = marksOf(usePolled(() => tasks.events(task.ref), '', 5000).value ?? []);
   const nodes = task.instances.map(({ rank }): Choice => [String(rank), String(rank)]);
   return (
     <>

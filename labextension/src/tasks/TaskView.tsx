@@ -3,6 +3,7 @@ import stripAnsi from 'strip-ansi';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
 import { describeResources } from '../compute/describe';
+import { Owner } from '../team/owners';
 import { formatNumber, formatTime, trans } from '../text';
 import { ActionButton, LinkButton, MoreButton } from '../ui/buttons';
 import { Bar, Facts, Hint, Loaded, Pages, State, Table, Warnings } from '../ui/parts';
@@ -126,20 +127,21 @@ function Header({ task }: { task: Task }) {
   return (
     <header>
       <div className="jp-xz-toolbar">
-        <h2>{task.name}</h2>
+        <h2>{task.ref}</h2>
         <State state={task.state} />
         <span className="jp-xz-last" />
         <ActionButton {...(isFinished(task) ? actions.start : actions.stop)} />
         <ActionButton {...actions.tensorboard} />
-        <LinkButton label={trans.__('Download output')} href={tasks.outputAddress(task.name)} />
+        <LinkButton label={trans.__('Download output')} href={tasks.outputAddress(task.ref)} />
         <ActionButton {...actions.compare} />
         <span>
           <MoreButton
-            name={task.name}
-            actions={[actions.resubmit, actions.archive, actions.delete]}
+            name={task.ref}
+            actions={[actions.resubmit, actions.share, actions.archive, actions.delete]}
           />
         </span>
       </div>
+      <Owner of={task} />
       <Hint>{reasonOf(task)}</Hint>
       <Steps task={task} />
       <Warnings warnings={task.warnings} />

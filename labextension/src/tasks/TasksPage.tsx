@@ -3,8 +3,10 @@ import { queues } from '../api/compute';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
 import { thisMachine } from '../place';
+import { me } from '../team/me';
+import { Owner, type Whose, WhoseSelect } from '../team/owners';
 import { formatAge, trans } from '../text';
-import { ActionButton, MoreButton, TextButton } from '../ui/buttons';
+import { ActionButton, MoreButton, Pager, TextButton } from '../ui/buttons';
 import {
   type Choice,
   Columns,
@@ -26,15 +28,15 @@ import { openTask, Steps } from './TaskView';
 const PAGE = 50;
 
 function TaskCard({ task }: { task: Task }) {
-  const { name, spec } = task;
+  const { name, ref, spec } = task;
   const nodes = spec.nodes === '1' ? trans.__('1 node') : trans.__('%1 nodes', spec.nodes);
   const attempt = task.attempt > 0 && trans.__('attempt %1', task.attempt);
   const archived = task.archived && trans.__('Archived');
   return (
-    <Card label={name}>
+    <Card label={ref}>
       <Row>
         <h4>
-          <TextButton label={name} run={() => openTask(name)} />
+          <TextButton label={name} run={() => openTask(ref)} />
         </h4>
         <State state={task.state} />
       </Row>
@@ -42,15 +44,16 @@ function TaskCard({ task }: { task: Task }) {
         <Hint>
           {[archived, nodes, attempt, formatAge(task.created_at)].filter(Boolean).join(' · ')}
         </Hint>
-        <MoreButton name={name} actions={Object.values(taskActions(task))} />
+        <MoreButton name={ref} actions={Object.values(taskActions(task))} />
       </Row>
+      <Owner of={task} />
       {task.state !== 'succeeded' && <Hint>{reasonOf(task)}</Hint>}
       {!isFinished(task) && <Steps task={task} />}
     </Card>
   );
 }
 
-const EVERY = { which: 'all', name: '', state: '', queue: '', since: '', until: '' };
+const EVERY = { which: 'all', name: '', state: '', queue: '', since: '', until: '', whose: 'all' };
 type Filter = typeof EVERY;
 
 function Filters({ value, onChange }: Binding<Filter>) {
@@ -76,6 +79,7 @@ function Filters({ value, onChange }: Binding<Filter>) {
           ]}
         />
       </Columns>
+      <WhoseSelect {...bind('whose')} value={value.whose as Whose} />
       <Fold label={trans.__('More filters')}>
         <Columns>
           <SelectField label={trans.__('State')} choices={[any, ...states]} {...bind('state')} />
@@ -93,7 +97,17 @@ export function TasksPage() {
   const [page, setPage] = useState(1);
   const times = { since: withZone(filter.since), until: withZone(filter.until) };
   const name = useSettled(filter.name);
-  const query = { ...filter, ...times, name, state: filter.state || null, limit: PAGE, page };
+  const { whose, ...rest } = filter;
+  const owners = { owner: whose === 'mine' ? me.name : null, others: whose === 'shared' || null };
+  const query = {
+    ...rest,
+    ...times,
+    ...owners,
+    name,
+    state: filter.state || null,
+    limit: PAGE,
+    page,
+  };
   const listed = usePolled(() => tasks.list(query), JSON.stringify(query));
   useEffect(() => watchTasks(listed.value ?? []), [listed.value]);
   const narrowed = page > 1 || JSON.stringify(filter) !== JSON.stringify(EVERY);
@@ -115,24 +129,10 @@ export function TasksPage() {
         {found => (
           <>
             {found.map(task => (
-              <TaskCard key={task.name} task={task} />
+              <TaskCard key={task.ref} task={task} />
             ))}
             {!found.length && <Hint>{empty}</Hint>}
-            {(page > 1 || found.length === PAGE) && (
-              <Row>
-                <ActionButton
-                  label={trans.__('Newer')}
-                  disabled={page === 1}
-                  run={() => setPage(page - 1)}
-                />
-                <Hint>{trans.__('Page %1', page)}</Hint>
-                <ActionButton
-                  label={trans.__('Older')}
-                  disabled={found.length < PAGE}
-                  run={() => setPage(page + 1)}
-                />
-              </Row>
-            )}
+            <Pager page={page} full={found.length === PAGE} turn={setPage} />
           </>
         )}
       </Loaded>

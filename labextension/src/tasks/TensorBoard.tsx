@@ -4,10 +4,12 @@ import { XzError } from '../api/request';
 import { tasks } from '../api/tasks';
 import type { Schemas } from '../api/types';
 import { pageAddress } from '../place';
+import { me } from '../team/me';
 import { trans } from '../text';
 import { ActionButton, LinkButton } from '../ui/buttons';
 import { TextField } from '../ui/fields';
 import { showForm } from '../ui/form';
+import { Hint } from '../ui/parts';
 import { closeTab, openTab } from '../ui/tabs';
 
 function show(name: string, board: Schemas['TensorBoard']): void {
@@ -21,11 +23,18 @@ function show(name: string, board: Schemas['TensorBoard']): void {
         <ActionButton label={trans.__('Change folder')} run={() => ask(name, board.log_dir)} />
         <LinkButton label={trans.__('Open in a browser tab')} href={address} />
       </div>
-      <iframe className="jp-xz-frame" title={label} src={address} />
+      {me.team ? (
+        <Hint>{trans.__("On a team's hub, TensorBoard has a browser tab of its own.")}</Hint>
+      ) : (
+        <iframe className="jp-xz-frame" title={label} src={address} />
+      )}
     </>
   );
   closeTab('tensorboard', name);
   openTab('tensorboard', name, content, label);
+  if (me.team) {
+    window.open(address, '_blank', 'noopener'); // where a browser blocks it, the link is left
+  }
 }
 
 async function ask(name: string, folder: string, help?: string): Promise<void> {

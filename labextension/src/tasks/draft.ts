@@ -2,6 +2,7 @@
 import { join, split } from 'shlex';
 import { XzError } from '../api/request';
 import type { Task, TaskSpec } from '../api/types';
+import { me } from '../team/me';
 import { trans } from '../text';
 import { optional, optionalNumber, words } from '../ui/form';
 import { workDraft, workRequest } from '../work/draft';
@@ -11,7 +12,10 @@ export function taskDraft(like?: Task) {
   const spec: Partial<TaskSpec> = like?.spec ?? {};
   return {
     ...workDraft(like?.spec),
-    like: like?.name ?? '',
+    like: like?.ref ?? '',
+    /** Where the code comes from on a team's hub, with no machine. */
+    source: '',
+    files: [] as File[],
     kind: spec.program?.kind ?? 'script',
     program: spec.program?.target ?? '',
     args: join(spec.program?.args ?? []),
@@ -31,7 +35,7 @@ export function taskDraft(like?: Task) {
     hang_timeout: spec.hang_timeout ?? '',
     time_limit: spec.time_limit ?? '',
     health_check: spec.health_check ?? '',
-    priority: spec.priority ?? 'normal',
+    priority: spec.priority === 'urgent' && !me.urgent ? 'high' : (spec.priority ?? 'normal'),
     placement: spec.placement ?? ('' as const),
     on: spec.on?.join(' ') ?? '',
     ports: spec.ports?.join(' ') ?? '',

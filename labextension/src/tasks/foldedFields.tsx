@@ -1,6 +1,7 @@
 /** The parts of a task's form that most people leave alone. */
 import React from 'react';
 import type { Task } from '../api/types';
+import { me } from '../team/me';
 import { trans } from '../text';
 import { CheckField, type Choice, Columns, SelectField, TextField } from '../ui/fields';
 import type { Form } from '../ui/form';
@@ -11,7 +12,7 @@ export interface Part {
   earlier: Task[];
 }
 
-export function RunFields({ form }: { form: Form<Draft> }) {
+export function RunFields({ form, hasFolder }: { form: Form<Draft>; hasFolder: boolean }) {
   const { like } = form.draft;
   return (
     <>
@@ -37,12 +38,14 @@ export function RunFields({ form }: { form: Form<Draft> }) {
           {...form.bind('framework')}
         />
       </Columns>
-      <TextField
-        label={trans.__('Working folder')}
-        help={trans.__('The task runs in a copy of it, less what .gitignore and .xzignore name.')}
-        placeholder={like && trans.__('The files that %1 began with', like)}
-        {...form.bind('folder')}
-      />
+      {hasFolder && (
+        <TextField
+          label={trans.__('Working folder')}
+          help={trans.__('The task runs in a copy of it, less what .gitignore and .xzignore name.')}
+          placeholder={like && trans.__('The files that %1 began with', like)}
+          {...form.bind('folder')}
+        />
+      )}
     </>
   );
 }
@@ -67,7 +70,7 @@ export function CacheFields({ form }: { form: Form<Draft> }) {
 }
 
 export function RecoveryFields({ form, earlier }: Part) {
-  const ended = earlier.filter(task => task.finished_at).map(({ name }): Choice => [name, name]);
+  const ended = earlier.filter(task => task.finished_at).map(({ ref }): Choice => [ref, ref]);
   const none = trans.__('None');
   return (
     <>
@@ -114,6 +117,7 @@ export function RecoveryFields({ form, earlier }: Part) {
 }
 
 export function PlacementFields({ form }: { form: Form<Draft> }) {
+  const urgent: Choice<'urgent'>[] = me.urgent ? [['urgent', trans.__('Urgent')]] : [];
   return (
     <>
       <Columns>
@@ -123,7 +127,7 @@ export function PlacementFields({ form }: { form: Form<Draft> }) {
             ['low', trans.__('Low')],
             ['normal', trans.__('Normal')],
             ['high', trans.__('High')],
-            ['urgent', trans.__('Urgent')],
+            ...urgent,
           ]}
           {...form.bind('priority')}
         />
@@ -145,7 +149,11 @@ export function PlacementFields({ form }: { form: Form<Draft> }) {
         <TextField label={trans.__('Shared memory')} {...form.bind('shm_size')} />
         <TextField
           label={trans.__('Network')}
-          help={trans.__('host, RDMA_RESOURCE=N or an attachment')}
+          help={
+            me.admin
+              ? trans.__('host, RDMA_RESOURCE=N or an attachment')
+              : trans.__('RDMA_RESOURCE=N or an attachment')
+          }
           {...form.bind('network')}
         />
       </Columns>

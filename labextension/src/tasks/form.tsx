@@ -1,17 +1,16 @@
-import { Clipboard } from '@jupyterlab/apputils';
 import { PageConfig } from '@jupyterlab/coreutils';
-import { copyIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { machines } from '../api/machines';
 import { DRY_RUN, type Options } from '../api/request';
 import { tasks } from '../api/tasks';
 import type { Machine, Task } from '../api/types';
-import { FlavorField, QueueField } from '../compute/forms';
+import { firstQueue, FlavorField, QueueField } from '../compute/forms';
 import { Room } from '../compute/Room';
-import { picked, scriptsIn, thisMachine } from '../place';
+import { pathInFolder } from '../library/upload';
+import { onTeamPage, picked, scriptsIn, thisMachine } from '../place';
+import { me } from '../team/me';
 import { trans } from '../text';
-import { IconButton } from '../ui/buttons';
-import { type Choice, Columns, Field, Fold, SelectField, TextField } from '../ui/fields';
+import { type Choice, Columns, CopyField, Fold, SelectField, TextField } from '../ui/fields';
 import { type Form, showForm } from '../ui/form';
 import { Facts, Notice } from '../ui/parts';
 import { useAnswer, useChoices } from '../ui/view';
@@ -19,6 +18,7 @@ import { ImageField } from '../work/draft';
 import { workFacts } from '../work/facts';
 import { MountsField } from '../work/mounts';
 import { VariablesField } from '../work/variables';
+import { CodeFields, OWN_FILES, sendCode, UPLOAD } from './code';
 import { type Draft, taskDraft, toRequest } from './draft';
 import { CacheFields, type Part, PlacementFields, RecoveryFields, RunFields } from './foldedFields';
 import { magicLine } from './magicLine';
@@ -35,14 +35,17 @@ async function listEarlier(): Promise<Task[]> {
   return [...pinned, ...recent.filter(task => !task.archived)];
 }
 
-function EarlierField({ form, earlier }: Part) {
+function EarlierField({ form, earlier, source }: Part & { source: string }) {
   const fill = (name: string) => {
-    const draft = taskDraft(earlier.find(task => task.name === name));
+    const draft = taskDraft(earlier.find(task => task.ref === name));
     for (const key of name ? (Object.keys(draft) as (keyof Draft)[]) : ['like' as const]) {
       form.bind(key).onChange(draft[key]);
     }
+    if (!name && !form.draft.source) {
+      form.bind('source').onChange(source);
+    }
   };
-  const names = earlier.map(({ name, archived }): Choice => [name, archived ? `★ ${name}` : name]);
+  const names = earlier.map(({ ref, archived }): Choice => [ref, archived ? `★ ${ref}` : ref]);
   return (
     <SelectField
       label={trans.__('Fill in from an earlier task')}
@@ -58,7 +61,11 @@ function ProgramFields({ form, earlier, here }: Part & { here: boolean }) {
   const listed = here && kind === 'script' && folder;
   const files = useAnswer(async () => (listed ? scriptsIn(folder) : []), String(listed)).value;
   const recent = earlier.map(task => task.spec.program).filter(program => program.kind === kind);
-  const suggestions = [...(files ?? []), ...recent.map(program => program.target)];
+  const chosen =
+    form.draft.source === UPLOAD && kind === 'script'
+      ? form.draft.files.map(pathInFolder).filter(path => path.endsWith('.py'))
+      : [];
+  const suggestions = [...(files ?? []), ...chosen, ...recent.map(program => program.target)];
   const kinds = {
     script: { label: trans.__('Script'), placeholder: 'train.py' },
     module: { label: trans.__('Module'), placeholder: 'package.train' },
@@ -88,33 +95,26 @@ function MagicLine({ draft, machine }: { draft: Draft; machine?: Machine }) {
   } catch {
     return null; // the form says what is wrong
   }
-  return (
-    <Field label={label}>
-      {({ id }) => (
-        <div className="jp-xz-row">
-          <output id={id} className="jp-xz-line" aria-live="off">
-            {line}
-          </output>
-          <IconButton
-            label={trans.__('Copy')}
-            icon={copyIcon}
-            run={() => Clipboard.copyToSystem(line)}
-          />
-        </div>
-      )}
-    </Field>
-  );
+  return <CopyField label={label} text={line} />;
 }
 
-function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
+/** `source` is where the code comes from at first, if the hub cannot read a folder itself. */
+function Fields(props: { form: Form<Draft>; machine?: Machine; source: string }) {
+  const { form, machine, source } = props;
   // What is left unset comes from the machine, with the packages installed since it started.
   const inherited = (value?: string | null) =>
     value ? trans.__('As the machine (%1)', value) : undefined;
   const earlier = useChoices(listEarlier);
   const { queue, flavor, folder, like, program } = form.draft;
+  const hasFolder = !source || form.draft.source === OWN_FILES;
   return (
     <>
-      <ProgramFields form={form} earlier={earlier} here={(machine?.name ?? null) === thisMachine} />
+      {source && <CodeFields form={form} />}
+      <ProgramFields
+        form={form}
+        earlier={earlier}
+        here={hasFolder && (machine?.ref ?? null) === thisMachine}
+      />
       <Columns>
         <TextField
           label={trans.__('Nodes')}
@@ -137,9 +137,9 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
         <FlavorField unset={inherited(machine?.spec.flavor)} {...form.bind('flavor')} />
       </Columns>
       <Room queue={queue || machine?.queue} flavor={flavor || machine?.spec.flavor} />
-      {earlier.length > 0 && <EarlierField form={form} earlier={earlier} />}
+      {earlier.length > 0 && <EarlierField form={form} earlier={earlier} source={source} />}
       <Fold label={trans.__('Framework, command and working folder')}>
-        <RunFields form={form} />
+        <RunFields form={form} hasFolder={hasFolder} />
       </Fold>
       <Fold label={trans.__('Image, mounts and variables')}>
         {machine && !form.draft.like && (
@@ -160,7 +160,9 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
       <Fold label={trans.__('Priority, ports and placement on a cluster')}>
         <PlacementFields form={form} />
       </Fold>
-      {program.trim() && (folder || !like) && <MagicLine draft={form.draft} machine={machine} />}
+      {program.trim() && hasFolder && (folder || !like) && (
+        <MagicLine draft={form.draft} machine={machine} />
+      )}
     </>
   );
 }
@@ -168,28 +170,40 @@ function Fields({ form, machine }: { form: Form<Draft>; machine?: Machine }) {
 /** Hand off a task from the machine called `from`, or with none from this server's own files. */
 export async function startTraining(from = thisMachine, like?: Task): Promise<void> {
   const machine = from ? await machines.get(from) : undefined;
+  const defaults = machine ? {} : { image: 'host', queue: await firstQueue() };
   const { folder, paths } =
     from === thisMachine ? await picked() : { folder: '/work/cache', paths: [] };
   const script = paths.find(path => path.endsWith('.py'));
   const program = script?.split('/').at(-1) ?? '';
-  const defaults = machine ? {} : { image: 'host', queue: 'local' };
+  const source = machine || !me.team ? '' : onTeamPage ? UPLOAD : OWN_FILES;
   let started: string | null = null;
   const send = (draft: Draft, over = {}, how?: Options) => {
     const request = toRequest(draft);
     const json = { ...request, machine: request.folder === null ? null : from, ...over };
     return draft.like ? tasks.resubmit(draft.like, json, how) : tasks.create(json, how);
   };
+  // With no folder, since only a start needs the files.
+  const check = (draft: Draft) => {
+    const own = draft.folder || draft.source || !draft.like;
+    const unsent = own ? { snapshot: 'unsent', folder: null } : {};
+    return send({ ...draft, program: draft.program.trim() || 'x' }, unsent, DRY_RUN);
+  };
   await showForm<Draft>({
     title: trans.__('Start training'),
     accept: trans.__('Start'),
-    initial: like ? taskDraft(like) : { ...taskDraft(), ...defaults, program, folder },
-    fields: form => <Fields form={form} machine={machine} />,
-    // With no folder, since only a start needs the files.
-    check: draft => {
-      const unsent = draft.folder || !draft.like ? { snapshot: 'unsent', folder: null } : {};
-      return send({ ...draft, program: draft.program.trim() || 'x' }, unsent, DRY_RUN);
+    initial: like ? taskDraft(like) : { ...taskDraft(), ...defaults, program, folder, source },
+    fields: form => <Fields form={form} machine={machine} source={source} />,
+    check,
+    submit: async (draft, submission) => {
+      let code = {};
+      if (draft.source) {
+        await check(draft); // before any upload
+        code = { folder: null, snapshot: await sendCode(draft, submission) };
+      } else if (source) {
+        code = { folder: null };
+      }
+      started = (await send(draft, code)).ref;
     },
-    submit: async draft => (started = (await send(draft)).name),
   });
   if (started) {
     openTask(started);

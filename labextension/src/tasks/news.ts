@@ -4,11 +4,12 @@ import { Poll } from '@lumino/polling';
 import { XzError } from '../api/request';
 import { tasks } from '../api/tasks';
 import type { Task } from '../api/types';
+import { isMine, me, refreshMe } from '../team/me';
 import { trans } from '../text';
 import { isFinished } from './actions';
 import { openTask } from './TaskView';
 
-/** The active tasks, each with the last attempt that was seen to run. */
+/** My active tasks, each with the last attempt that was seen to run. */
 const watched = new Map<string, number | undefined>();
 let wanted = false;
 
@@ -44,7 +45,8 @@ function note(task: Task): void {
 
 async function look(): Promise<void> {
   wanted = false;
-  const active = await tasks.list({ which: 'active' });
+  const { team, name: owner } = me.name ? me : await refreshMe();
+  const active = await tasks.list({ which: 'active', owner: team ? owner : null });
   active.forEach(note);
   for (const name of [...watched.keys()].filter(key => active.every(task => task.name !== key))) {
     await tasks.get(name).then(note, (error: unknown) => {
@@ -70,7 +72,7 @@ const poll = new Poll({
 
 /** Call it when a task may have been started. `seen` are tasks that the caller has listed. */
 export function watchTasks(seen?: Task[]): void {
-  if (!seen || seen.some(task => !isFinished(task) && !watched.has(task.name))) {
+  if (!seen || seen.some(task => isMine(task) && !isFinished(task) && !watched.has(task.name))) {
     wanted = true;
     void poll.refresh();
   }

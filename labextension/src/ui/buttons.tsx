@@ -4,11 +4,15 @@ import { CommandRegistry } from '@lumino/commands';
 import { Menu } from '@lumino/widgets';
 import React, { useState } from 'react';
 import { trans } from '../text';
+import { Hint, Row } from './parts';
 
 export interface Action {
   label: string;
   run: () => unknown;
+  /** It is not possible now. */
   disabled?: boolean;
+  /** It is not for this user. */
+  hidden?: boolean;
 }
 
 /** Run an action, and show its error if it fails. */
@@ -28,7 +32,7 @@ export function ActionButton(props: Action & { primary?: boolean; icon?: LabIcon
       void perform(props).finally(() => setBusy(false));
     }
   };
-  return (
+  return props.hidden ? null : (
     <Button
       type="button"
       className={props.primary ? 'jp-xz-button jp-xz-primary' : 'jp-xz-button'}
@@ -42,7 +46,7 @@ export function ActionButton(props: Action & { primary?: boolean; icon?: LabIcon
 }
 
 export function IconButton(props: Action & { icon: LabIcon }) {
-  return (
+  return props.hidden ? null : (
     <Button
       type="button"
       minimal
@@ -77,11 +81,12 @@ export function LinkButton(props: { label: string; href: string; primary?: boole
 
 /** The rarer actions on the object called `name`. */
 export function MoreButton({ name, actions }: { name: string; actions: Action[] }) {
+  const offered = actions.filter(action => !action.hidden);
   const open = ({ currentTarget }: React.MouseEvent<HTMLButtonElement>) => {
     const commands = new CommandRegistry();
     const menu = new Menu({ commands });
     menu.addClass('jp-ThemedContainer');
-    actions.forEach((action, index) => {
+    offered.forEach((action, index) => {
       const command = `jupyter-xz:action-${index}`;
       commands.addCommand(command, {
         label: action.label,
@@ -95,7 +100,7 @@ export function MoreButton({ name, actions }: { name: string; actions: Action[] 
     menu.open(left, bottom);
   };
   const label = trans.__('More actions for %1', name);
-  return (
+  return !offered.length ? null : (
     <Button
       type="button"
       minimal
@@ -107,6 +112,18 @@ export function MoreButton({ name, actions }: { name: string; actions: Action[] 
     >
       <ellipsesIcon.react tag="span" />
     </Button>
+  );
+}
+
+/** Moves through a list that is newest first. `full` says that a page may follow. */
+export function Pager(props: { page: number; full: boolean; turn: (page: number) => void }) {
+  const { page, full, turn } = props;
+  return page === 1 && !full ? null : (
+    <Row>
+      <ActionButton label={trans.__('Newer')} disabled={page === 1} run={() => turn(page - 1)} />
+      <Hint>{trans.__('Page %1', page)}</Hint>
+      <ActionButton label={trans.__('Older')} disabled={!full} run={() => turn(page + 1)} />
+    </Row>
   );
 }
 

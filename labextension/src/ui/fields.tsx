@@ -1,5 +1,6 @@
 /** Labelled controls. */
-import { Button, closeIcon, HTMLSelect } from '@jupyterlab/ui-components';
+import { Clipboard } from '@jupyterlab/apputils';
+import { Button, closeIcon, copyIcon, HTMLSelect } from '@jupyterlab/ui-components';
 import React, { useId } from 'react';
 import { trans } from '../text';
 import { IconButton } from './buttons';
@@ -62,23 +63,57 @@ export function TextField(
   );
 }
 
-/** A value and its label. */
-export type Choice<T extends string = string> = [T, string];
+/** Text to take elsewhere. */
+export function CopyField({ label, text }: { label: string; text: string }) {
+  return (
+    <Field label={label}>
+      {({ id }) => (
+        <div className="jp-xz-row">
+          <output id={id} className="jp-xz-line" aria-live="off">
+            {text}
+          </output>
+          <IconButton
+            label={trans.__('Copy')}
+            icon={copyIcon}
+            run={() => Clipboard.copyToSystem(text)}
+          />
+        </div>
+      )}
+    </Field>
+  );
+}
+
+export type Choice<T extends string = string> = [value: T, label: string, heading?: string];
 
 export function Select<T extends string>(
   props: Binding<T> & { choices: Choice<T>[]; label?: string; control?: ControlProps },
 ) {
   // The value shows even while its choices load, or after its object was deleted.
   const known = props.choices.some(([value]) => value === props.value);
-  const choices = known ? props.choices : [...props.choices, [props.value, props.value]];
+  const choices: Choice[] = known ? props.choices : [...props.choices, [props.value, props.value]];
+  const headings = new Set(choices.flatMap(([, , heading]) => heading ?? []));
+  const under = (wanted?: string) =>
+    choices
+      .filter(([, , heading]) => heading === wanted)
+      .map(([value, label]) => (
+        <option key={value} value={value}>
+          {label || value}
+        </option>
+      ));
   return (
     <HTMLSelect
       {...props.control}
       aria-label={props.label}
       value={props.value}
-      options={choices.map(([value, label]) => ({ value, label }))}
       onChange={event => props.onChange(event.target.value as T)}
-    />
+    >
+      {under()}
+      {[...headings].map(heading => (
+        <optgroup key={heading} label={heading}>
+          {under(heading)}
+        </optgroup>
+      ))}
+    </HTMLSelect>
   );
 }
 

@@ -205,5 +205,5 @@ export function optionalNumber(text: string, field: string): number | null {
 
 /** The items of a field that lists them with spaces or commas between. */
 export function words(text: string): string[] {
-  return text.split(/[\s,]+/).filter(Boolean);
+  return text.split(/[\s,，]+/).filter(Boolean);
 }

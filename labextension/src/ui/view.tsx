@@ -4,6 +4,7 @@ import type { Message } from '@lumino/messaging';
 import { Poll } from '@lumino/polling';
 import React, { createContext, useContext, useEffect, useRef, useState } from 'react';
 import { changed } from '../api/request';
+import { meChanged } from '../team/me';
 
 const Visible = createContext(true);
 
@@ -11,6 +12,7 @@ export class View extends ReactWidget {
   constructor(private readonly content: () => React.ReactNode) {
     super();
     this.addClass('jp-xz');
+    meChanged.connect(() => this.update(), this);
   }
 
   protected onAfterShow(message: Message): void {

@@ -6,7 +6,7 @@ import { showForm } from '../ui/form';
 
 /** The hub keeps a machine or task that holds unsynced writes, unless the user gives them up. */
 export function confirmDeletion(
-  { name, sync }: Machine | Task,
+  { ref, sync }: Machine | Task,
   loss: string,
   remove: (force: boolean) => Promise<unknown>,
 ): Promise<void> {
@@ -16,7 +16,7 @@ export function confirmDeletion(
     sync.pending,
   );
   return showForm({
-    title: trans.__('Delete %1', name),
+    title: trans.__('Delete %1', ref),
     accept: trans.__('Delete'),
     destructive: true,
     initial: { force: false },

@@ -2,6 +2,8 @@
 import React from 'react';
 import { assets } from '../api/library';
 import type { MachineSpec, TaskSpec } from '../api/types';
+import { me } from '../team/me';
+import { shelved } from '../team/owners';
 import { trans } from '../text';
 import { type Choice, SelectField } from '../ui/fields';
 import { type Binding, optional } from '../ui/form';
@@ -44,13 +46,14 @@ export function workRequest(draft: WorkDraft) {
 }
 
 export function ImageField(props: Binding<string> & { unset?: string }) {
-  const saved = useChoices(() => assets.list('image')).flatMap(({ name, versions }) =>
-    versions.toReversed().map(({ version }): Choice => {
-      const image = `${name}:${version}`;
-      return [image, image];
-    }),
+  const saved = shelved(
+    useChoices(() => assets.list('image')),
+    ({ ref, versions }) => versions.toReversed().map(({ version }) => `${ref}:${version}`),
   );
-  const choices: Choice[] = [['host', trans.__("host (this computer's Python)")], ...saved];
+  const host = me.team
+    ? trans.__("The queue's default")
+    : trans.__("host (this computer's Python)");
+  const choices: Choice[] = [['host', host], ...saved];
   if (props.unset) {
     choices.unshift(['', props.unset]);
   }

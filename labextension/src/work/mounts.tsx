@@ -1,7 +1,9 @@
 /** Picking what a machine or task mounts. */
 import React from 'react';
 import { assets, storages } from '../api/library';
-import type { MachineSpec } from '../api/types';
+import type { Asset, MachineSpec, Storage } from '../api/types';
+import { mayWrite } from '../team/me';
+import { shelved } from '../team/owners';
 import { trans } from '../text';
 import { type Choice, ListField, Select } from '../ui/fields';
 import type { Binding } from '../ui/form';
@@ -12,7 +14,7 @@ type Kind = keyof typeof FIELDS;
 type References = Pick<MachineSpec, (typeof FIELDS)[Kind]>;
 const KINDS = Object.keys(FIELDS) as Kind[];
 
-/** The parts of `NAME[:VERSION][:MODE][@PATH]`. `source` is `KIND/NAME`. */
+/** The parts of `NAME[:VERSION][:MODE][@PATH]`. `source` is `KIND/REF`. */
 export interface MountRow {
   source: string;
   version: string;
@@ -40,8 +42,11 @@ export function mountReferences(rows: MountRow[]): References {
   return references;
 }
 
+const sourceOf = (thing: Asset | Storage) =>
+  `${'versions' in thing ? thing.kind : 'storage'}/${thing.ref}`;
+
 interface Source {
-  source: string;
+  thing: Asset | Storage;
   versions: string[];
   bucket: boolean;
 }
@@ -53,29 +58,30 @@ async function listSources(): Promise<Source[]> {
     assets.list('model'),
     assets.list('code'),
   ]);
-  const buckets = places.filter(place => place.kind === 's3').map(place => place.name);
+  const buckets = places.filter(place => place.kind === 's3').map(place => place.ref);
   return [
-    ...lists.flat().map(({ kind, name, versions }) => ({
-      source: `${kind}/${name}`,
-      versions: versions.map(({ version }) => version).reverse(),
-      bucket: versions.some(({ storage }) => buckets.includes(storage ?? '')),
+    ...lists.flat().map(thing => ({
+      thing,
+      versions: thing.versions.map(({ version }) => version).reverse(),
+      bucket: thing.versions.some(
+        ({ storage, url }) => buckets.includes(storage ?? '') || Boolean(url?.startsWith('s3://')),
+      ),
     })),
     ...places
-      .filter(({ name }) => name !== 'embedded')
-      .map(({ name }) => ({
-        source: `storage/${name}`,
-        versions: [],
-        bucket: buckets.includes(name),
-      })),
+      .filter(({ ref }) => ref !== 'embedded')
+      .map(thing => ({ thing, versions: [], bucket: thing.kind === 's3' })),
   ];
 }
 
 export function MountsField(props: Binding<MountRow[]> & { forTask?: boolean }) {
   const sources = useChoices(listSources);
   const prompt = sources.length ? trans.__('Choose…') : trans.__('The Library is empty');
-  const names = sources.map(({ source }): Choice => [source, source]);
+  const names = shelved(
+    sources.map(({ thing }) => thing),
+    thing => [sourceOf(thing)],
+  );
 
-  function modes(row: MountRow, bucket?: boolean): Choice[] {
+  function modes(row: MountRow, source?: Source): Choice[] {
     const readOnly = trans.__('Read-only');
     const writable = trans.__('Writable');
     const usual: Choice[] =
@@ -88,12 +94,14 @@ export function MountsField(props: Binding<MountRow[]> & { forTask?: boolean }) 
             [row.mode === 'rw' ? 'rw' : '', writable],
             ['ro', readOnly],
           ];
+    const allowed: Choice[] =
+      source && !mayWrite(source.thing) ? [[row.mode === 'ro' ? 'ro' : '', readOnly]] : usual;
     const lazy: Choice[] = [['lazy', trans.__('Read on demand')]];
     const cached: Choice[] = [
       ['cache', trans.__("From the node's cache")],
       ['unpack', trans.__('Cached and unpacked')],
     ];
-    return [...usual, ...(bucket ? lazy : []), ...(props.forTask ? cached : [])];
+    return [...allowed, ...(source?.bucket ? lazy : []), ...(props.forTask ? cached : [])];
   }
 
   return (
@@ -104,7 +112,7 @@ export function MountsField(props: Binding<MountRow[]> & { forTask?: boolean }) 
       blank={{ source: '', version: '', mode: '', path: '' }}
     >
       {(row, change) => {
-        const chosen = sources.find(({ source }) => source === row.source);
+        const chosen = sources.find(({ thing }) => sourceOf(thing) === row.source);
         const versions = chosen?.versions.map((version): Choice => [version, version]) ?? [];
         return (
           <div className="jp-xz-mount">
@@ -126,7 +134,7 @@ export function MountsField(props: Binding<MountRow[]> & { forTask?: boolean }) 
               label={trans.__('Mode')}
               value={row.mode}
               onChange={mode => change({ mode })}
-              choices={modes(row, chosen?.bucket)}
+              choices={modes(row, chosen)}
             />
             <input
               className="jp-mod-styled"

@@ -3,6 +3,7 @@ import { refreshIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 import { machines } from '../api/machines';
 import type { Machine, SyncStatus } from '../api/types';
+import { mayWrite } from '../team/me';
 import { trans } from '../text';
 import { ActionButton, IconButton } from '../ui/buttons';
 import { confirm } from '../ui/form';
@@ -129,28 +130,27 @@ export function syncSummary({ sync, mounts }: Machine): string {
 }
 
 export function MachineSync({ machine }: { machine: Machine }) {
-  const { name, sync } = machine;
+  const { ref, sync } = machine;
   const running = machine.state === 'running';
-  const offered = running ? 2 : 0; // conflicts with buttons. The rest move up.
+  const writer = mayWrite(machine);
+  const offered = running && writer ? 2 : 0; // conflicts with buttons. The rest move up.
   return (
     <>
       {(sync.pending > 0 || (running && machine.mounts.length > 0)) && (
         <Row>
           <Hint>{syncSummary(machine)}</Hint>
-          {running && (
+          {running && writer && (
             <IconButton
               label={trans.__('Sync now')}
               icon={refreshIcon}
-              run={() => machines.sync(name)}
+              run={() => machines.sync(ref)}
             />
           )}
         </Row>
       )}
-      {sync.held.map(held => (
-        <HeldDeletion key={held.mount} machine={name} {...held} />
-      ))}
+      {writer && sync.held.map(held => <HeldDeletion key={held.mount} machine={ref} {...held} />)}
       {sync.conflicts.slice(0, offered).map(copy => (
-        <Conflict key={copy} machine={name} copy={copy} />
+        <Conflict key={copy} machine={ref} copy={copy} />
       ))}
       <SyncProblems sync={{ ...sync, conflicts: sync.conflicts.slice(offered) }} />
     </>
