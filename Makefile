@@ -39,11 +39,12 @@ test: dev tools
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TEST_ARGS)
 
 test-cluster: dev tools
-	tests/cluster/run $(BIN)/pytest -m cluster $(TEST_ARGS)
+	tests/cluster/run $(BIN)/pytest -m 'cluster and not slow' $(TEST_ARGS)
 
 test-slow: dev tools
-	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate tensorflow-cpu
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(TEST_ARGS)
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate lightning tensorflow-cpu
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'slow and not cluster' $(TEST_ARGS)
+	tests/cluster/run $(BIN)/pytest -m 'slow and cluster' $(TEST_ARGS)
 
 bench: dev tools
 	for file in benchmarks/bench_*.py; do \
