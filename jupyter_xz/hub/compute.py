@@ -246,8 +246,8 @@ class Compute:
     def shortage(self, task: Record[TaskSpec]) -> str | None:
         """Say so if an even split of the GPUs leaves each node with none."""
         nodes = node_range(task.spec.nodes)[1]
-        unreserved = self._gpus_each(task) is None and not self.group_of(task.spec)
-        if 0 < len(self.gpus) < nodes and unreserved:
+        too_few = 0 < len(self.gpus) < nodes
+        if too_few and self._gpus_each(task) is None and not self.group_of(task.spec):
             return (
                 f"This computer has {len(self.gpus)} GPU(s), too few for {nodes} nodes to have "
                 "their own, so they get none. Ask for fewer nodes."

@@ -180,8 +180,9 @@ class Hub:
         return str(self.db.execute("SELECT value FROM facts WHERE key = 'owner'")[0][0])
 
     def work(self) -> list[Record[Any]]:
-        """Every user's machines and unfinished tasks."""
-        return [*self.root.machines.records.every(), *self.root.tasks.records.every(active=True)]
+        """Every user's machines and unfinished tasks, only to be read."""
+        machines, tasks = self.root.machines.records, self.root.tasks.records
+        return [*machines.glance(only_active=False), *tasks.glance(only_active=True)]
 
     def _library_users(self) -> list[tuple[Use, WorkSpec]]:
         users = [(Use(r.kind, r.owner, r.name), r.spec) for r in self.work()]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Generic
 
 from jupyter_xz.hub.cluster.objects import delete_claims
 from jupyter_xz.hub.records import ACTIVE, OnCluster, Record, Records, S, Status
+from jupyter_xz.hub.turns import places, waits
 from jupyter_xz.specs.errors import Outage, XzError
 from jupyter_xz.specs.gang import Ending
 
@@ -17,6 +18,8 @@ _SOON_SECONDS = 0.1  # between the steps of work that is starting or stopping
 _STEADY_SECONDS = 0.5
 _QUIET_SECONDS = 3  # between those of running work that has had no news for `_CALM_SECONDS`
 _CALM_SECONDS = 10
+_FAR_BACK_SECONDS = 10
+_PLACES_PER_SECOND = 10  # faster than any queue moves
 _WAITING = "What is shown may be out of date. "
 _LONGEST_PAUSE = 30  # before a task that found no room tries again
 
@@ -47,6 +50,9 @@ class Lifecycle(ABC, Generic[S]):
                 record.status.reason = str(error)
             self.records.save(record, 0 if record.active else time.time() + RETRY_SECONDS)
             return _STEADY_SECONDS
+        if waits(record):  # far back in a long queue, there is no use in asking often
+            place = places(self.hub.work()).get(key, 0)
+            return min(max(place / _PLACES_PER_SECOND, _STEADY_SECONDS), _FAR_BACK_SECONDS)
         if record.status.state != "running":
             return _STEADY_SECONDS
         now = time.monotonic()

@@ -137,6 +137,7 @@ def new_id() -> str:
 
 
 _STATUS = TypeAdapter(Status)
+_COLUMNS = "id, owner, name, created_at, spec, wish, serial, status, archived"
 
 
 class Records(Generic[S]):
@@ -149,6 +150,7 @@ class Records(Generic[S]):
         self._db = db
         self._grants = grants
         self._spec = TypeAdapter(spec)
+        self._glanced: dict[str, tuple[sqlite3.Row, Record[S]]] = {}
 
     def seen_by(self, grants: Grants) -> "Records[S]":
         return altered(self, _grants=grants)
@@ -201,6 +203,15 @@ class Records(Generic[S]):
         """Oldest first."""
         return self._select("1") if active is None else self._select("active = ?", active)
 
+    def glance(self, *, only_active: bool) -> list[Record[S]]:
+        """Oldest first, and not to be changed: each is parsed once, for all who wait in a queue."""
+        known, now = self._glanced, {}
+        for row in self._rows("active = 1" if only_active else "1"):
+            earlier = known.get(row["id"])
+            now[row["id"]] = earlier if earlier and earlier[0] == row else (row, self._parse(row))
+        self._glanced = now
+        return [record for _, record in now.values()]
+
     def page(self, conditions: dict[str, object], limit: int | None, skip: int) -> list[Record[S]]:
         """Newest first. Each condition is SQL with one parameter, and its value."""
         where = " AND ".join(["1", *conditions])
@@ -248,26 +259,27 @@ class Records(Generic[S]):
         return self.get(f"{record.owner}/{record.name}")
 
     def _select(self, where: str, *values: object, rest: str = "") -> list[Record[S]]:
+        return list(map(self._parse, self._rows(where, *values, rest=rest)))
+
+    def _rows(self, where: str, *values: object, rest: str = "") -> list[sqlite3.Row]:
         visible, mine = self._grants.visible("json_extract(spec, '$.access')")
-        sql = f"SELECT * FROM workloads WHERE kind = ? AND {visible} AND {where}"
-        return [
-            Record(
-                id=row["id"],
-                kind=self.kind,
-                owner=row["owner"],
-                name=row["name"],
-                created_at=row["created_at"],
-                spec=self._spec.validate_json(row["spec"]),
-                wish=row["wish"],
-                serial=row["serial"],
-                status=_STATUS.validate_json(row["status"]),
-                folder=self.root / row["id"],
-                archived=bool(row["archived"]),
-            )
-            for row in self._db.execute(
-                f"{sql} ORDER BY created_at {rest}", self.kind, *mine, *values
-            )
-        ]
+        sql = f"SELECT {_COLUMNS} FROM workloads WHERE kind = ? AND {visible} AND {where}"
+        return self._db.execute(f"{sql} ORDER BY created_at {rest}", self.kind, *mine, *values)
+
+    def _parse(self, row: sqlite3.Row) -> Record[S]:
+        return Record(
+            id=row["id"],
+            kind=self.kind,
+            owner=row["owner"],
+            name=row["name"],
+            created_at=row["created_at"],
+            spec=self._spec.validate_json(row["spec"]),
+            wish=row["wish"],
+            serial=row["serial"],
+            status=_STATUS.validate_json(row["status"]),
+            folder=self.root / row["id"],
+            archived=bool(row["archived"]),
+        )
 
     def _taken(self, name: str) -> Conflict:
         message = f"A {self.kind} named {name!r} exists already. Choose another name, or delete it."
