@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run install dev servers tools lint test test-cluster test-slow bench
+.PHONY: run install dev servers tools lint test test-cluster test-slow soak bench
 
 run: install ## Open JupyterLab on the quickstart
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/quickstart.ipynb
@@ -45,6 +45,11 @@ test-slow: dev tools
 	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers accelerate lightning tensorflow-cpu
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'slow and not cluster' $(TEST_ARGS)
 	tests/cluster/run $(BIN)/pytest -m 'slow and cluster' $(TEST_ARGS)
+
+MINUTES ?= 20
+SEED ?= 1
+soak: dev tools
+	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) tests/cluster/run $(BIN)/pytest -s -m cluster tests/soak
 
 bench: dev tools
 	for file in benchmarks/bench_*.py; do \
