@@ -5,8 +5,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from jupyter_xz.snapshots.archive import all_files, pack
 from jupyter_xz.storage.record import Base, Record
-from tests.support.hub import new_hub
+from tests.support.hub import Hub, new_hub
 from tests.support.work import lines, sh
 
 STORED = Path(__file__).with_name("stored")
@@ -32,6 +33,24 @@ def test_the_home_of_release_0_1(tmp_path):
         assert [(tmp_path / f / "answer").read_text() for f in ("output", "model")] == ["42\n"] * 2
         hub.xz("machine", "start", "dev")
         assert sh(hub, "dev", "echo $A $KEY $(cat ../mount/dataset/rows/*)") == "1 sample a,b"
+
+
+def test_a_teams_backup_and_a_login_of_format_1(tmp_path):
+    folder = shutil.copytree(STORED / "backup-1", tmp_path / "backup")
+    restore(folder / "hub.sql", folder / "hub.db")
+    (tmp_path / "backup.tar").write_bytes(b"".join(pack(all_files(folder))))
+    with new_hub(tmp_path) as hub:
+        hub.xz("restore", "backup.tar")
+        (laptop := Hub(tmp_path / "laptop")).home.mkdir()
+        login = (STORED / "login-1.json").read_text().replace("http://hub.invalid/", hub.url)
+        (laptop.home / "login.json").write_text(login)
+        assert [(a["ref"], a["rights"]) for a in laptop.json("dataset", "list")] == [
+            ("admin/rows", "write")
+        ]
+        laptop.xz("dataset", "get", "admin/rows", "rows")
+        assert (laptop.folder / "rows/rows.csv").read_text() == "a,b\n"
+        assert hub.json("storage", "show", "disk")["url"] == "/srv"
+        assert hub.json("audit", "--target=rows")[0]["action"] == "share_asset"
 
 
 def test_a_sync_record_of_format_1(tmp_path):
