@@ -154,6 +154,9 @@ class Attempt:
     def _on_keeper_lost(self) -> None:
         if not self._keeper and self._tries == 1 and not self._stopped:
             self._request_keeper()  # the template was stale, or left just as we called
+        elif not (self._keeper or self._stopped) and self.spec.attempt > 0:  # so it can start
+            message = "Python was killed as it started"
+            self._fail(Outcome(kind="fault", time=time.time(), cause="signal", message=message))
         elif self._keeper:
             for pid in (self._leader, *(pid for pid, rank in self._ranks.items() if rank.alive)):
                 send(-pid, signal.SIGKILL)

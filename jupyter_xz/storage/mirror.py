@@ -215,6 +215,7 @@ class Mirror:
             listing = listed.result()
         except (XzError, OSError) as error:
             self._problems["list"] = f"Its source cannot be listed: {explain(error)}"
+            self._unanswered += isinstance(error, Unavailable)
             return scan, None
         self._problems.pop("list", None)
         self._hidden = hidden_keys(listing, self._record.files)

@@ -97,6 +97,19 @@ def test_writes_that_a_stop_could_not_flush_outlast_the_cache_and_the_hub(hub, b
     assert len(bucket.read()) == 20
 
 
+def test_a_task_that_starts_while_the_store_is_down_waits_for_it(hub, bucket, proxy):
+    add_storage(hub, "away", bucket, proxy)
+    proxy.down = True
+    for name in ("waits", "stopped"):
+        body = {"name": name, "storages": ["away"], "program": {"kind": "shell", "target": "true"}}
+        hub.api.call("POST", "tasks", json=body)
+    for name in ("waits", "stopped"):
+        wait_for(lambda name=name: "Waiting for its storage" in hub.task(name)["reason"])
+    assert hub.json("task", "stop", "stopped")["state"] == "stopped"
+    proxy.down = False
+    assert hub.ended("waits")["state"] == "succeeded"
+
+
 def test_the_hub_uploads_what_a_killed_agent_left(hub, bucket, proxy):
     add_storage(hub, "killed", bucket, proxy)
     start_machine(hub, "killed", storages=["killed"])

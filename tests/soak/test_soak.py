@@ -27,7 +27,7 @@ from tests.support.resume import Job
 SECONDS = float(os.environ.get("SOAK_MINUTES", 1)) * 60
 SEED = os.environ.get("SOAK_SEED", "1")
 EVERY = 9  # seconds from one fault to the next, on average
-pytestmark = [pytest.mark.cluster, pytest.mark.timeout(SECONDS + 1500)]
+pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.timeout(SECONDS + 1500)]
 
 
 def inflict(world, users):
@@ -90,7 +90,7 @@ def test_nothing_is_lost_stuck_or_left_behind(tmp_path):
         finally:
             ending.set()
         problems = [problem for user in running if (problem := user.exception())]
-        print(f"Seed {SEED}: {met.total()} faults in {SECONDS / 60:g} minutes: {dict(met)}")
+        print(f"Seed {SEED}: {met.total()} faults: {dict(met)}")
         for user in users:
             print(type(user).__name__, user.queue, dict(user.done), user.errors.most_common(12))
         if problems:
