@@ -37,7 +37,7 @@ def info(hub: Hub, caller: Caller) -> Info:
 @router.get("/doctor", ADMIN)
 def doctor(hub: Hub) -> list[Check]:
     """Say what works on the hub's computer, and why not."""
-    return checks(hub)
+    return checks(hub.root)  # groups name things as the hub's owner does
 
 
 @router.get("/openapi.json", ANYONE)
