@@ -28,6 +28,10 @@ class _Fork:
 
     def poll(self) -> int:
         os.read(self._all_ended, 1)  # returns when the keeper closes the other end
+        # Only its exit barrier is left. Node 0 may pass that and close the store before the other
+        # nodes have heard so, which is harmless, but which they would log as a crash.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
         return 0
 
     def wait(self, timeout: float | None = None) -> int:
