@@ -119,7 +119,7 @@ class Folder:
         return found
 
     def ours(self) -> Checkpoint | None:
-        """The newest checkpoint that any rank of this session has published."""
+        """The newest checkpoint that any rank of this `Resume` has published."""
         return max((c for c, s in self.sessions().items() if s == self.session), default=None)
 
     def draft_path(self, token: str | None = None) -> Path:
