@@ -30,13 +30,14 @@ EVERY = 9  # seconds from one fault to the next, on average
 pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.timeout(SECONDS + 1500)]
 
 
-def inflict(world, users):
+def inflict(world, users, running):
     chance, met, began, deck = random.Random(SEED), Counter(), time.monotonic(), []
-    while time.monotonic() < began + SECONDS and not any(user.done() for user in users):
+    while time.monotonic() < began + SECONDS and not any(user.done() for user in running):
         time.sleep(max(began + EVERY * (met.total() + 1) - time.monotonic(), 1))
         deck = deck or chance.sample(faults.DECK, len(faults.DECK))
         fault = deck.pop()
-        print(time.strftime("%X", time.gmtime()), fault.__name__, flush=True)
+        rounds = [user.done["rounds"] for user in users]
+        print(time.strftime("%X", time.gmtime()), fault.__name__, "after rounds", rounds, flush=True)
         met[fault.__name__] += bool(fault(world, random.Random(chance.random())))
     return met
 
@@ -86,7 +87,7 @@ def test_nothing_is_lost_stuck_or_left_behind(tmp_path):
         ]
         running = [pool.submit(user.run, ending) for user in users]
         try:
-            met = inflict(world, running)
+            met = inflict(world, users, running)
         finally:
             ending.set()
         problems = [problem for user in running if (problem := user.exception())]

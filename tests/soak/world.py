@@ -1,6 +1,7 @@
 """A hub on a small disk of its own, a bucket behind a line that can be cut, and the cluster."""
 
 import json
+import shutil
 import sysconfig
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,18 @@ def _lend_torch(cluster):
     cluster.hub.xz("storage", "add", "packages", f"pvc://{name}")
 
 
+def _keep_evidence(cluster, folder):
+    """The hub's disk and the cluster are about to go."""
+    for pattern in ("hub.db*", "**/*.log", "**/*.jsonl", "**/status.json"):
+        for path in cluster.hub.home.glob(pattern):
+            (copy := folder / path.relative_to(cluster.hub.home)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copy(path, copy)
+    (folder / "cluster.yaml").write_text(cluster.kubectl("get", "pods,jobs,events", "-o=yaml"))
+    print("The logs and the cluster's objects are in", folder)
+
+
 @contextmanager
 def new_world(folder):
     control("exec", "true")  # from here on, mounts and processes are the test cluster's own
@@ -49,4 +62,8 @@ def new_world(folder):
         cluster.hub.xz("storage", "add", "lake", *reach, env=server.env)
         cluster.add_queue("cluster")
         _lend_torch(cluster)
-        yield World(cluster, bucket, proxy)
+        try:
+            yield World(cluster, bucket, proxy)
+        except BaseException:
+            _keep_evidence(cluster, folder / "evidence")
+            raise
