@@ -14,8 +14,8 @@ from jupyter_xz.specs.nodes import NodePlan
 from jupyter_xz.specs.units import format_size
 from jupyter_xz.storage.base import each, explain, printable, some
 from jupyter_xz.storage.cache import Cached
+from jupyter_xz.storage.locks import try_lock
 from jupyter_xz.storage.probe import weaknesses
-from jupyter_xz.storage.staging import try_lock
 from jupyter_xz.storage.syncer import Syncer
 from jupyter_xz.storage.tree import Tree
 

@@ -13,7 +13,7 @@ from jupyter_xz.specs.errors import BadInput, Conflict, NotFound, XzError
 from jupyter_xz.specs.storages import Listing, Location, clean_path
 from jupyter_xz.storage import folders, reading
 from jupyter_xz.storage.base import FILE_MODE, LINK_MODE, explain, open_store
-from jupyter_xz.storage.staging import try_lock
+from jupyter_xz.storage.locks import try_lock
 
 
 def inside(location: Location, path: str) -> Location:

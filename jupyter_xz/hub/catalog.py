@@ -20,7 +20,7 @@ from jupyter_xz.specs.storages import Location, clean_path
 from jupyter_xz.specs.units import format_size, parse_size
 from jupyter_xz.storage.base import explain, open_store
 from jupyter_xz.storage.folders import Items, check_items, fill, local_items
-from jupyter_xz.storage.staging import try_lock
+from jupyter_xz.storage.locks import try_lock
 
 _MEASURE_SECONDS = 3
 
@@ -207,14 +207,6 @@ class Catalog:
     def change(self, kind: AssetKind, name: str, change: AssetChange) -> Asset:
         self.rows.change(self.rows.asset(kind, name), change)
         return self.get(kind, name)
-
-    def set_details(
-        self, kind: AssetKind, name: str, version: str, details: dict[str, Any]
-    ) -> None:
-        row = self.rows.version(self.rows.asset(kind, name), version)
-        self._db.execute(
-            "UPDATE versions SET details = ? WHERE id = ?", json.dumps(details), row["id"]
-        )
 
     def refresh(self, kind: AssetKind, name: str) -> Asset:
         """Measure the versions that can change. What takes long shows the next time."""

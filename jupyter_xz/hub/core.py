@@ -4,7 +4,6 @@ import getpass
 import logging
 import os
 import shutil
-import stat
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,6 +38,7 @@ from jupyter_xz.specs.address import is_team_home
 from jupyter_xz.specs.assets import AssetKind
 from jupyter_xz.specs.groups import GroupSpec
 from jupyter_xz.specs.machines import MachineSpec
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.tasks import TaskSpec
 from jupyter_xz.specs.work import WorkSpec
 
@@ -201,11 +201,7 @@ def _login_name() -> str:
 
 
 def _remove(path: Path) -> None:
-    if not path.is_dir():
-        path.unlink()
-        return
-    for top, folders, _ in os.walk(path):  # some tools leave read-only folders
-        for folder in (Path(top, name) for name in folders):
-            if not folder.is_symlink() and not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
-                folder.chmod(stat.S_IRWXU)
-    shutil.rmtree(path, ignore_errors=True)
+    try:
+        remove(path)
+    except OSError:  # such as what a container wrote as another user
+        shutil.rmtree(path, ignore_errors=True)

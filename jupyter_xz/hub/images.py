@@ -132,9 +132,6 @@ class Images:
             store=str(self.store.root),
         )
 
-    def for_hand_off(self, machine: str) -> str:
-        return self.saves.for_hand_off(machine)
-
     def add(self, spec: ImageSpec) -> Asset:
         """Record where an image lives. Nothing is fetched until it is used."""
         described = AssetSpec(name=spec.name, description=spec.description or None, sealed=True)

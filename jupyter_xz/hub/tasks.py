@@ -204,7 +204,7 @@ class Tasks(Workloads[TaskSpec]):
         if group and images.find(machine.spec.image).on_host:
             self._pin(replace(spec), node_range(spec.nodes)[0])  # before the long save
             return images.saves.for_a_cluster(machine.name, self.hub.base_image_of(group))
-        return images.for_hand_off(machine.name)
+        return images.saves.for_hand_off(machine.name)
 
     def _code_in_pod(
         self, spec: TaskSpec, folder: str, machine: MachineRecord

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from jupyter_xz.images.selection import summarize
 from jupyter_xz.images.tree import Stamp, stamp
 from jupyter_xz.snapshots.select import code_files
 from jupyter_xz.specs.errors import BadInput, TooLarge, XzError
-from jupyter_xz.specs.paths import xz_home
+from jupyter_xz.specs.paths import room_at, xz_home
 from jupyter_xz.specs.saves import Contents, LeftOut
 from jupyter_xz.specs.units import format_size
 
@@ -144,7 +143,7 @@ def copy_picks(kind: str, paths: list[Path], target: Path, job: Job) -> Contents
         wanted = {name: picked[name] for name in stale if name in picked}
         size = sum(seen[1] for _, seen in wanted.values())
         target.mkdir(exist_ok=True)
-        if size > (free := shutil.disk_usage(target).free):
+        if size > (free := room_at(target)):
             raise XzError(
                 f"The save needs {format_size(size)} in {target.parent}, which has "
                 f"{format_size(free)} free."

@@ -16,6 +16,7 @@ from isal import igzip
 from jupyter_xz.images.layers import CHUNK, XATTR, Advance, Layer, LayerWriter
 from jupyter_xz.images.tree import WHITEOUT, parent
 from jupyter_xz.specs.errors import XzError
+from jupyter_xz.specs.paths import remove
 
 OPAQUE = WHITEOUT + WHITEOUT + ".opq"  # hides all that lower layers put in its folder
 _MOST_LINKS = 40
@@ -58,18 +59,18 @@ def apply_layer(layer: Path, root: Path, prefix: str = "") -> list[Path]:
         path = place(member.name)
         if path.name == OPAQUE:
             for child in path.parent.iterdir():  # we write it before all else in its folder
-                _remove(child)
+                remove(child)
         elif path.name.startswith(WHITEOUT):
             if (hidden := path.name.removeprefix(WHITEOUT)) not in ("", ".", ".."):
-                _remove(path.with_name(hidden))
+                remove(path.with_name(hidden))
         elif member.isdir():
             if path.is_symlink() or not path.is_dir():
-                _remove(path)
+                remove(path)
                 path.mkdir(parents=True)
             path.chmod(0o700)
             folders[path] = member
         else:
-            _remove(path)
+            remove(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             if contents is not None:
                 with path.open("xb") as file:
@@ -89,13 +90,6 @@ def apply_layer(layer: Path, root: Path, prefix: str = "") -> list[Path]:
         if path.resolve() == path and path.is_dir():
             _restore(path, member)
     return list(written)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _restore(path: Path, member: tarfile.TarInfo) -> None:

@@ -1,4 +1,4 @@
-"""Where state lives, and how a file in it is replaced."""
+"""Where state lives, and how a file in it is replaced or removed."""
 
 import os
 import shutil
@@ -22,6 +22,21 @@ def write_private(path: Path, data: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         file.write(data)
     os.replace(file.name, path)
+
+
+def remove(path: Path) -> None:
+    """Whatever is there, even a folder whose user took the write permission off parts of it."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
 
 
 def socket_folder() -> str:

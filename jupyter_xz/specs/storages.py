@@ -144,6 +144,13 @@ class Location:
     def is_claim(self) -> bool:
         return self.url.startswith(CLAIM)
 
+    @property
+    def by_path(self) -> bool:
+        """Whether the bucket is named in the path. A dot in a host name would fail its TLS."""
+        if self.addressing == "auto":
+            return bool(self.endpoint) or "." in self.url[5:].partition("/")[0]
+        return self.addressing == "path"
+
     def below(self, path: str) -> "Location":
         return replace(self, url=f"{self.url.rstrip('/')}/{path}") if path else self
 

@@ -1,5 +1,6 @@
 """What every store offers. A key that ends in a slash marks a folder."""
 
+import hashlib
 import os
 import stat
 import threading
@@ -97,13 +98,17 @@ def is_partial(path: str) -> bool:
     return PARTIAL in path and f"/{PARTIAL}" in f"/{path}"
 
 
-def write_at(fd: int, data: bytes | memoryview, offset: int) -> int:
-    """Write all of `data`, and give the offset after it."""
-    view = memoryview(data)
-    while view:
-        written = os.pwrite(fd, view, offset)
-        view, offset = view[written:], offset + written
-    return offset
+def write_at(fd: int, chunks: Iterable[bytes], offset: int = 0) -> None:
+    for chunk in chunks:
+        view = memoryview(chunk)
+        while view:
+            written = os.pwrite(fd, view, offset)
+            view, offset = view[written:], offset + written
+
+
+def name_for(*parts: object) -> str:
+    """A name that any store takes. Stored caches and tasks depend on it."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def each(work: Callable[[T], object], items: Iterable[T], workers: int = 16) -> None:

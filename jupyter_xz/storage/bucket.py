@@ -140,9 +140,7 @@ class BucketStore:
     def fetch(self, key: str, size: int, fd: int) -> Head:
         if size <= 4 * PART or not self._is_plain(key):
             head, chunks = self.stream(key)
-            offset = 0
-            for chunk in chunks:
-                offset = write_at(fd, chunk, offset)
+            write_at(fd, chunks)
             return head
         if (whole := self.head(key)) is None:
             raise NotFound("It is gone from the source.")
@@ -153,8 +151,7 @@ class BucketStore:
                 result = self._s3.fast.get(self._prefix + key, options={"range": (start, end)})
                 if _head_of(result).etag != whole.etag:
                     raise Changed("It changed at the source meanwhile.")
-                for chunk in self._whole(iter(result.stream(_CHUNK)), end - start):
-                    start = write_at(fd, chunk, start)
+                write_at(fd, self._whole(iter(result.stream(_CHUNK)), end - start), start)
 
         each(fetch_range, range(0, whole.size, 4 * PART), _PARTS_AT_ONCE)
         return whole

@@ -9,7 +9,6 @@ views/VIEW/                  what one task sees: hard links to the objects, whic
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -23,12 +22,12 @@ from typing import BinaryIO
 
 from jupyter_xz.specs.errors import TooLarge, Unavailable, XzError
 from jupyter_xz.specs.mounts import MountPlan
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.units import format_size
 from jupyter_xz.storage.archives import Unpacker, folder_for, taken
-from jupyter_xz.storage.base import Listed, each, explain, open_store, printable, some
+from jupyter_xz.storage.base import Listed, each, explain, name_for, open_store, printable, some
 from jupyter_xz.storage.changes import hidden_keys
-from jupyter_xz.storage.directory import remove_tree
-from jupyter_xz.storage.staging import try_lock
+from jupyter_xz.storage.locks import try_lock
 from jupyter_xz.storage.torn import RESERVE
 
 FORMAT = 1
@@ -53,7 +52,7 @@ class Cached:
         self._view = view_folder(plan)
         # The kernel lets only a file's owner link to it.
         self._entries = Path(plan.folder, f"entries-{os.getuid()}")
-        self._entry = self._entries / _digest(plan.source.endpoint, plan.source.url)
+        self._entry = self._entries / name_for(plan.source.endpoint, plan.source.url)
         self._objects = self._entry / "objects"
         self._held: list[BinaryIO] = []
         self._cancelled = threading.Event()
@@ -92,7 +91,7 @@ class Cached:
         _empty(self._view)
         self._link(listing, {key: tree for key, tree in unpacked.items() if tree})
         had = _beside(self._view, "used")
-        digest = _digest(sorted((key, item.etag) for key, item in listing.items()))
+        digest = name_for(sorted((key, item.etag) for key, item in listing.items()))
         if had.read_text() not in ("", digest):
             self.warnings.append(f"{self._name} changed while this task waited for a node.")
         had.write_text(digest)
@@ -164,12 +163,12 @@ class Cached:
         draft.replace(self._entry / "index")
 
     def _drop_all_but(self, listing: Listing) -> None:
-        wanted = {_digest(key, item.etag) for key, item in listing.items()}
+        wanted = {name_for(key, item.etag) for key, item in listing.items()}
         size = sum(item.size for item in listing.values())
         for path in self._objects.iterdir():
             name, _, unpacked = path.name.partition("-")
             if name not in wanted:
-                _remove(path)
+                remove(path)
             elif unpacked:
                 size += _size(path)
         (self._entry / "size").write_text(str(size))
@@ -180,12 +179,12 @@ class Cached:
 
         def is_there(key: str, item: Listed) -> bool:
             """What is in no index yet may have been cut short by a power cut."""
-            return (name := _digest(key, item.etag)) in there and (
+            return (name := name_for(key, item.etag)) in there and (
                 known.get(key) == item or (self._objects / name).lstat().st_size == item.size
             )
 
         missing = [key for key, item in files.items() if not is_there(key, item)]
-        names = {_digest(key, item.etag) for key, item in files.items()}
+        names = {name_for(key, item.etag) for key, item in files.items()}
         trees = [name for name in there if name.rpartition("-")[0] in names]
         self._make_room(
             sum(_size(self._objects / name) for name in trees)
@@ -196,7 +195,7 @@ class Cached:
 
         def fetch(key: str) -> None:
             self._progress(f"Caching {self._name}: {len(done):,} of {len(missing):,} files")
-            place = self._objects / _digest(key, files[key].etag)
+            place = self._objects / name_for(key, files[key].etag)
             draft = place.with_suffix(".new")
             for delay in _TRIES:
                 self._pause(delay)
@@ -221,8 +220,8 @@ class Cached:
         return missing
 
     def _unpack(self, key: str, item: Listed) -> Path | None:
-        archive = self._objects / _digest(key, item.etag)
-        tree = archive.with_name(f"{archive.name}-{_digest(self._encoding)[:8]}")
+        archive = self._objects / name_for(key, item.etag)
+        tree = archive.with_name(f"{archive.name}-{name_for(self._encoding)[:8]}")
         if archive.is_symlink() or tree.exists():
             return None if archive.is_symlink() else tree
         self._progress(f"Unpacking {printable(key)}")
@@ -236,7 +235,7 @@ class Cached:
                 self._make_room(before + room, room - written + size)
 
         draft = self._entry / "unpacking"
-        _remove(draft)
+        remove(draft)
         try:
             draft.mkdir()
             Unpacker(item.size, self._encoding, grow).unpack(archive, key, draft / "files")
@@ -244,7 +243,7 @@ class Cached:
             os.sync()
             draft.rename(tree)
         finally:
-            _remove(draft)
+            remove(draft)
             (self._entry / "size").write_text(str(before + written * tree.exists()))
         return tree
 
@@ -281,16 +280,12 @@ class Cached:
             (self._view / folder).mkdir(parents=True, exist_ok=True)
         for key, item in listing.items():
             if not key.endswith("/"):
-                place = self._objects / _digest(key, item.etag)
+                place = self._objects / name_for(key, item.etag)
                 os.link(place, self._view / key, follow_symlinks=False)
         for key, tree in unpacked.items():
             if os.path.lexists(place := self._view / str(folder_for(key))):
                 raise taken(key)
             shutil.copytree(tree / "files", place, symlinks=True, copy_function=os.link)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def _beside(view: Path, what: str) -> Path:
@@ -303,13 +298,9 @@ def _size(folder: Path) -> int:
     return 0
 
 
-def _remove(path: Path) -> None:
-    remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
-
-
 def _empty(folder: Path) -> None:
     for path in folder.iterdir():
-        _remove(path)
+        remove(path)
 
 
 def _evict(entry: Path) -> int:
@@ -322,7 +313,7 @@ def _evict(entry: Path) -> int:
         with used:
             size = _size(entry)
             for name in ("index", "objects", "size"):
-                _remove(entry / name)
+                remove(entry / name)
             return size
 
 

@@ -46,9 +46,6 @@ class Connection:
 
         self.location = location
         self.bucket = location.url[5:].partition("/")[0]
-        self._by_path = location.addressing == "path" or (
-            location.addressing == "auto" and bool(location.endpoint or "." in self.bucket)
-        )
         # The AWS_* variables of a machine are its user's, and say nothing about this storage.
         core = botocore.session.Session({"profile": (None, None, location.profile, None)})
         if location.profile:
@@ -58,7 +55,7 @@ class Connection:
         self._signed = bool(location.keys or location.profile)
         config = Config(  # type: ignore[call-arg]
             signature_version="s3v4" if self._signed else botocore.UNSIGNED,
-            s3={"addressing_style": "path" if self._by_path else "virtual"},
+            s3={"addressing_style": "path" if self.location.by_path else "virtual"},
             # Ceph and others refuse the trailing checksums that the SDK sends by default.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
@@ -92,7 +89,7 @@ class Connection:
         from obstore.store import S3Store
 
         url = urlsplit(self.boto.meta.endpoint_url)
-        if not self._by_path:
+        if not self.location.by_path:
             url = url._replace(netloc=f"{self.bucket}.{url.netloc}")
         options: ClientConfig = {
             "allow_http": url.scheme == "http",
@@ -106,7 +103,7 @@ class Connection:
             self.bucket,
             endpoint=url.geturl(),
             region=self.boto.meta.region_name,
-            virtual_hosted_style_request=not self._by_path,
+            virtual_hosted_style_request=not self.location.by_path,
             skip_signature=not self._signed,
             credential_provider=self.keys if self._signed else None,
             client_options=options,

@@ -1,13 +1,13 @@
 """A directory as a store: a local disk, NFS or a parallel file system."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from jupyter_xz.specs.base import iso
 from jupyter_xz.specs.errors import NotFound, Unavailable, XzError
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.storages import FileEntry, Listing
 from jupyter_xz.storage import reading
 from jupyter_xz.storage.base import PAGE, Changed, Content, Head, Listed, explain, some, write_at
@@ -87,16 +87,12 @@ class DirectoryStore:
 
     def fetch(self, key: str, size: int, fd: int) -> Head:
         head, chunks = self.stream(key)
-        offset = 0
-        for chunk in chunks:
-            offset = write_at(fd, chunk, offset)
+        write_at(fd, chunks)
         return head
 
     def put(self, key: str, content: Content, expect: str | None = None) -> str:
         def fill(fd: int) -> int:
-            offset = 0
-            for chunk in content.chunks():
-                offset = write_at(fd, chunk, offset)
+            write_at(fd, content.chunks())
             return content.mode
 
         with self._tree() as tree:
@@ -114,18 +110,4 @@ class DirectoryStore:
     def clear(self) -> None:
         if not self._root.parent.is_dir():
             raise Unavailable(f"{self._root.parent} is missing. Is its file system mounted?")
-        remove_tree(self._root)
-
-
-def remove_tree(root: Path) -> None:
-    """Remove a folder, even where its user took the write permission off parts of it."""
-    if not root.exists():
-        return
-    try:
-        shutil.rmtree(root)
-    except PermissionError:
-        for parent, folders, _ in os.walk(root):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(root)
+        remove(self._root)

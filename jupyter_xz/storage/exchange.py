@@ -7,7 +7,6 @@ claims/A/...       names the node that uploads a breakpoint, of which every surv
 fenced/ID          a node that was given up for lost, and may write no more
 """
 
-import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from jupyter_xz.specs.errors import NotFound
 from jupyter_xz.specs.nodes import FORMAT, JOURNALS, STATUS_FILE, USAGE_FILE
 from jupyter_xz.specs.storages import Location
-from jupyter_xz.storage.base import Changed, Content, each
+from jupyter_xz.storage.base import Changed, Content, each, name_for
 from jupyter_xz.storage.bucket import BucketStore
 from jupyter_xz.storage.checkpoints import CUT_SHORT, checkpoint_folder
 from jupyter_xz.storage.folders import local_items
@@ -33,12 +32,12 @@ class Exchange:
         return self._store.head(f"fenced/{node_id}") is not None
 
     def claim(self, attempt: int, root: str, folder: str, node_id: str) -> bool:
-        key = f"claims/{attempt}/{_digest(root, folder)}"
+        key = f"claims/{attempt}/{name_for(root, folder)}"
         return self._create(key, node_id.encode()) or self._read(key) == node_id.encode()
 
     def open(self, attempt: int, root: str, folder: str, node_id: str, kept: list[str]) -> str:
         """Note that an upload begins, of all but `kept`. Give the key that `close` takes."""
-        key = f"open/{attempt}/{_digest(root, folder, node_id)}"
+        key = f"open/{attempt}/{name_for(root, folder, node_id)}"
         note = {"format": FORMAT, "root": root, "folder": folder, "kept": kept}
         self._create(key, json.dumps(note).encode())
         return key
@@ -104,7 +103,3 @@ class Exchange:
 
     def _read(self, key: str) -> bytes:
         return b"".join(self._store.stream(key)[1])
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from jupyter_xz.specs.errors import XzError
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.storage.changes import MANIFEST, Changes
 from jupyter_xz.storage.checkpoints import checkpoint_folder
-from jupyter_xz.storage.directory import remove_tree
 from jupyter_xz.storage.exchange import Exchange
 
 _LOG = re.compile(r"\.(log|out|csv|jsonl)$|tfevents")  # which never stop changing
@@ -44,7 +44,7 @@ class Guard:
         with self._lock:
             for folder, won in self._claims.items():
                 if not won and (self._files / folder).exists():
-                    remove_tree(self._files / folder)
+                    remove(self._files / folder)
             self._attempt, self._claims = None, {}
 
     def screen(self, changes: Changes) -> set[str]:

@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from jupyter_xz.specs.errors import BadInput, XzError
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.storages import Location
 from jupyter_xz.storage.base import open_store
-from jupyter_xz.storage.directory import remove_tree
 
 _START_SECONDS = 60
 _CACHE_SIZE = "10G"
@@ -38,12 +38,11 @@ def mount_point(folder: Path) -> Path:
 
 def _environment(source: Location) -> dict[str, str]:
     keys = source.keys
-    by_path = source.addressing == "path" or (source.addressing == "auto" and source.endpoint)
     settings = {
         "S3_PROVIDER": "Other" if source.endpoint else "AWS",
         "S3_ENDPOINT": source.endpoint,
         "S3_REGION": source.region or "us-east-1",
-        "S3_FORCE_PATH_STYLE": "true" if by_path else "false",
+        "S3_FORCE_PATH_STYLE": "true" if source.by_path else "false",
         "S3_ACCESS_KEY_ID": keys and keys.access_key_id,
         "S3_SECRET_ACCESS_KEY": keys and keys.secret_access_key,
         "S3_SESSION_TOKEN": keys and keys.session_token,
@@ -116,4 +115,4 @@ def unmount(folder: Path) -> None:
             process.wait(5)
     with suppress(FileNotFoundError):
         mount_point(folder).rmdir()  # fails, rather than walk the bucket, if it is still mounted
-    remove_tree(folder)
+    remove(folder)

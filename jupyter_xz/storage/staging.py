@@ -1,14 +1,13 @@
 """The folder in which one machine or task keeps its copy of one mount."""
 
-import fcntl
-import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from jupyter_xz.specs.paths import remove
 from jupyter_xz.storage.changes import compare
-from jupyter_xz.storage.directory import remove_tree
+from jupyter_xz.storage.locks import try_lock
 from jupyter_xz.storage.record import Record
 from jupyter_xz.storage.tree import Tree
 
@@ -43,7 +42,7 @@ class Staging:
         with suppress(FileNotFoundError):
             self.files.rename(self.scratch / "discarded")
         self._forget()
-        remove_tree(self.root)
+        remove(self.root)
 
     def _forget(self) -> None:
         for path in self.root.glob(f"{self.record.name}*"):
@@ -51,7 +50,7 @@ class Staging:
 
     def clear_scratch(self) -> None:
         for path in self.scratch.iterdir():
-            remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            remove(path)
 
     def holds_writes(self, *, deletions: bool = False) -> bool:
         """Whether any change made here never reached the source. The caller holds the lock."""
@@ -68,14 +67,3 @@ class Staging:
     def lock(self, name: str = "sync") -> BinaryIO | None:
         """Only the holder of `sync` may sync. It also holds `ready` once the files are there."""
         return try_lock(self.root / f"{name}.lock")
-
-
-def try_lock(path: Path, *, shared: bool = False) -> BinaryIO | None:
-    """A lock that lasts until the file is closed or this process ends, or None if it is taken."""
-    file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
-    try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file

@@ -37,7 +37,9 @@ def inflict(world, users, running):
         deck = deck or chance.sample(faults.DECK, len(faults.DECK))
         fault = deck.pop()
         rounds = [user.done["rounds"] for user in users]
-        print(time.strftime("%X", time.gmtime()), fault.__name__, "after rounds", rounds, flush=True)
+        print(
+            time.strftime("%X", time.gmtime()), fault.__name__, "after rounds", rounds, flush=True
+        )
         met[fault.__name__] += bool(fault(world, random.Random(chance.random())))
     return met
 

@@ -28,7 +28,7 @@ from jupyter_xz.specs.nodes import STATUS_FILE
 from jupyter_xz.specs.paths import socket_folder
 from jupyter_xz.specs.tasks import node_range
 from jupyter_xz.storage.exchange import Exchange
-from jupyter_xz.storage.staging import try_lock
+from jupyter_xz.storage.locks import try_lock
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
