@@ -1,14 +1,14 @@
-"""Turns the references of a machine or task into mounts, and sees their last writes home."""
+"""Turns the references of a machine or task into mounts."""
 
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar, cast
 
-from jupyter_xz.hub import layout
+from jupyter_xz.hub import copies, layout
 from jupyter_xz.hub.asset_files import AssetFiles
 from jupyter_xz.hub.asset_rows import thing_of
 from jupyter_xz.hub.catalog import Catalog, Use, Uses
@@ -16,7 +16,7 @@ from jupyter_xz.hub.db import Database
 from jupyter_xz.hub.sharing import Grants, altered
 from jupyter_xz.hub.storages import Storages
 from jupyter_xz.specs.assets import CACHED, AssetSpec, FileKind, Reference, parse_reference
-from jupyter_xz.specs.errors import BadInput, NotFound, Unavailable, XzError
+from jupyter_xz.specs.errors import BadInput, NotFound, XzError
 from jupyter_xz.specs.mounts import MOUNT_ROOT, Mount, MountPlan, SyncStatus
 from jupyter_xz.specs.nodes import Bind
 from jupyter_xz.specs.storages import EMBEDDED, Location
@@ -25,16 +25,13 @@ from jupyter_xz.specs.work import Kind, WorkSpec
 from jupyter_xz.storage import lazy
 from jupyter_xz.storage.base import explain
 from jupyter_xz.storage.cache import view_folder
-from jupyter_xz.storage.mirror import Mirror
 from jupyter_xz.storage.staging import Staging
-from jupyter_xz.storage.syncer import flush
 
 S = TypeVar("S", bound=WorkSpec)
 MOST_MOUNTS = 64
 _FIELDS = {"dataset": "datasets", "model": "models", "code": "code", "storage": "storages"}
 # A mount over these, or over a folder that holds them, would break the node.
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr", "/work")
-_READ_ONLY = "-ro"
 
 
 @dataclass
@@ -185,7 +182,9 @@ class Library:
             mount=mount,
             source=location,
             method="copy",
-            folder=str(state / "mounts" / (source.id + (_READ_ONLY if mount.read_only else ""))),
+            folder=str(
+                state / "mounts" / (source.id + (copies.READ_ONLY if mount.read_only else ""))
+            ),
             size_limit=source.size_limit,
             writers_lock=None if mount.read_only else source.writers_lock,
         )
@@ -253,22 +252,7 @@ class Library:
             with suppress(NotFound):
                 plan = self._plan(self._find(of, reference, kind), state, isolated=False)
                 plans[Path(plan.folder)] = plan
-        total = SyncStatus()
-        for folder in sorted(state.glob("mounts/*")):
-            try:
-                total.add(_settle(Staging(folder), plans.get(folder), name, keep=kind == "machine"))
-            except (XzError, OSError) as error:
-                total.add(SyncStatus(pending=1, errors=[f"{folder}: {explain(error)}"]))
-        return total
-
-    def expire_copies(self, state: Path, discard: Callable[[Path], None]) -> None:
-        """Free a stopped machine's copies of its mounts, except those with unsynced changes."""
-        for staging in map(Staging, state.glob("mounts/*")):
-            with suppress(XzError, OSError):
-                if lock := staging.lock():
-                    with lock:
-                        if not _holds_writes(staging, deletions=True):
-                            discard(staging.root)
+        return copies.settle(state, plans, name, keep=kind == "machine")
 
     def store_output(
         self, model: str, files: Iterable[tuple[Path, str]], key: str, storage: str | None
@@ -294,30 +278,3 @@ def _mount(kind: str, reference: Reference, work: Kind) -> Mount:
         cached=reference.mode in CACHED,
         unpack=reference.mode == "unpack",
     )
-
-
-def _holds_writes(staging: Staging, *, deletions: bool = False) -> bool:
-    return not staging.root.name.endswith(_READ_ONLY) and staging.holds_writes(deletions=deletions)
-
-
-def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) -> SyncStatus:
-    if (lock := staging.lock()) is None:
-        raise Unavailable("Its agent is still syncing.")
-    status = SyncStatus()
-    with lock:
-        if plan and not plan.mount.read_only:
-            with closing(Mirror(plan, name)) as mirror:
-                flush(mirror)
-                status = mirror.status()
-        elif _holds_writes(staging):
-            return SyncStatus(
-                pending=1,
-                pending_files=[str(staging.files)],
-                errors=[
-                    f"{staging.files} holds writes to a mount that is now read-only or gone. "
-                    "Copy out what you need, then delete that folder."
-                ],
-            )
-        if not (plan and keep) and not (status.pending or status.errors):
-            staging.discard()
-    return status

@@ -2,6 +2,7 @@
 
 import time
 
+from jupyter_xz.hub import copies
 from jupyter_xz.hub.lifecycle import Lifecycle
 from jupyter_xz.hub.records import Node, Record
 from jupyter_xz.specs.address import IDE, VSCODE
@@ -82,7 +83,7 @@ class MachineLifecycle(Lifecycle[MachineSpec]):
         if expiry is None or time.time() < expiry:
             return expiry
         self.hub.discard(record.folder / "cache")
-        self.hub.library.expire_copies(record.folder, self.hub.discard)
+        copies.expire(record.folder, self.hub.discard)
         self.release(record)
         record.status.cache_bytes, record.status.cache_stopped_at = 0, None
         return None

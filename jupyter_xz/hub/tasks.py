@@ -1,7 +1,6 @@
 """Requests about tasks."""
 
 import json
-import os
 import re
 import secrets
 import tempfile
@@ -11,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from jupyter_xz.hub import permits
+from jupyter_xz.hub import hand_off, permits
 from jupyter_xz.hub.cluster.plans import rendered
 from jupyter_xz.hub.journal import Journal, add_event, read_events
 from jupyter_xz.hub.machine_lifecycle import MachineRecord
@@ -21,9 +20,6 @@ from jupyter_xz.hub.task_lifecycle import TaskRecord
 from jupyter_xz.hub.task_view import state_of, views
 from jupyter_xz.hub.workloads import Workloads, secret_values, spec_of
 from jupyter_xz.snapshots.archive import all_files
-from jupyter_xz.snapshots.placement import place
-from jupyter_xz.snapshots.select import snapshot_files
-from jupyter_xz.specs.assets import parse_reference
 from jupyter_xz.specs.errors import BadInput, Conflict
 from jupyter_xz.specs.runs import Event, Metrics
 from jupyter_xz.specs.tasks import (
@@ -81,13 +77,13 @@ class Tasks(Workloads[TaskSpec]):
         self.records.draft(spec.name, spec, "run", "queued")  # refuse a taken name before any work
         code: dict[str, Path] = {}
         if request.folder is not None and machine and self.hub.compute.group_of(machine.spec):
-            spec, request.snapshot = self._code_in_pod(spec, request.folder, machine)
+            spec, request.snapshot = hand_off.code_in_pod(self.hub, spec, request.folder, machine)
         elif request.folder is not None:
-            spec, code = self._code(spec, request.folder, machine, root)
+            spec, code = hand_off.code(self.hub, spec, request.folder, machine, root)
         elif like and not request.snapshot:
-            code = _first_code(like, spec)
+            code = hand_off.first_code(like, spec)
         if machine:
-            spec = _inherit(spec, machine)
+            spec = hand_off.inherit(spec, machine)
         permits.check_new(self.hub, spec, *(own.spec for own in (machine, own_like) if own))
         if machine and spec.image is None:
             spec.image = machine.spec.image if dry_run else self._image_of(machine, spec)
@@ -99,8 +95,8 @@ class Tasks(Workloads[TaskSpec]):
         if dry_run:
             return replace(self._view(record), manifests=rendered(self.hub, record))
         if machine:
-            record.status.notices = self._flush(machine)
-        record.status.notices += self._idle_options(spec)
+            record.status.notices = hand_off.flush(self.hub, machine)
+        record.status.notices += hand_off.idle_options(self.hub, spec)
         with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
             folder = Path(temporary, "task")
             for key, files, where in (
@@ -181,23 +177,6 @@ class Tasks(Workloads[TaskSpec]):
         self.hub.pods.files.fetch(record)
         return output_files(record)
 
-    def _idle_options(self, spec: TaskSpec) -> list[str]:
-        """Warnings of the options that do not do, where the task goes, what they say."""
-        group, mounts = self.hub.compute.group_of(spec), self.hub.library.mounts(spec, "task")
-        cached = any(mount.cached for mount in mounts)
-        warnings = {
-            "--placement, --on, --network and --pod-template do nothing on this computer.": (
-                not group and (spec.placement or spec.on or spec.network or spec.pod_template)
-            ),
-            "Its group has no --cache-claim, so the cache is each pod's own, and goes with it.": (
-                cached and group and not group.cache_claim
-            ),
-            "--refresh-cache does nothing with no :cache or :unpack mount.": (
-                spec.refresh_cache and not cached
-            ),
-        }
-        return [text for text, applies in warnings.items() if applies]
-
     def _image_of(self, machine: MachineRecord, spec: TaskSpec) -> str:
         """One that has the machine's packages, and runs where the task goes."""
         images, group = self.hub.images, self.hub.compute.group_of(spec)
@@ -205,52 +184,6 @@ class Tasks(Workloads[TaskSpec]):
             self._pin(replace(spec), node_range(spec.nodes)[0])  # before the long save
             return images.saves.for_a_cluster(machine.name, self.hub.base_image_of(group))
         return images.saves.for_hand_off(machine.name)
-
-    def _code_in_pod(
-        self, spec: TaskSpec, folder: str, machine: MachineRecord
-    ) -> tuple[TaskSpec, str]:
-        """The spec as it fits the snapshot, and that snapshot's key."""
-        agent, order = (
-            self.hub.machines.agent(machine.name),
-            {"spec": asdict(spec), "folder": folder},
-        )
-        with tempfile.NamedTemporaryFile(dir=self.hub.temporary) as file:
-            file.writelines(agent.stream("code", order))
-            file.seek(0)
-            placed = TypeAdapter(TaskSpec).validate_json(file.readline())
-            return placed, self.hub.snapshots.add_stream(file)
-
-    def _code(
-        self, spec: TaskSpec, folder: str, machine: MachineRecord | None, root: Path
-    ) -> tuple[TaskSpec, dict[str, Path]]:
-        self.hub.user.need_local("name a folder of the hub's computer. Send a snapshot", "folder")
-        machines = self.hub.machines
-        source = machines.host_path(machine, folder) if machine else (root / folder).resolve()
-        if not source.is_dir():
-            raise BadInput(f"There is no folder {folder!r}.", field="folder")
-        target = spec.program.target
-        if machine and spec.program.kind == "script" and target.startswith("/"):
-            script = machines.host_path(machine, target)
-            spec.program = replace(spec.program, target=str(script))
-        spec, carried = place(spec, source, machine.folder / "cache" if machine else None)
-        if target.startswith("/") and spec.program.target.startswith("/"):
-            spec.program = replace(spec.program, target=target)  # the task sees it there too
-        return spec, snapshot_files(source, carried)
-
-    def _flush(self, machine: MachineRecord) -> list[str]:
-        """The task reads the machine's mounts from their sources. Gives warnings of what lags."""
-        sync = asdict(machine.status.sync)
-        if machine.status.state == "running":
-            sync = self.hub.machines.agent(machine.name).call("POST", "sync", json={})
-        if sync["pending"] and sync["errors"]:
-            raise Conflict(
-                f"The task would miss {sync['pending']} change(s) in the mounts of "
-                f"{machine.name!r} that have not reached their storage. {sync['errors'][0]}"
-            )
-        return [
-            f"{path} is still open for writing in {machine.name}, so the task lacks its changes."
-            for path in sync["pending_files"][:5]
-        ]
 
     def _earlier_output(self, request: TaskRequest, dry_run: bool) -> dict[str, Path]:
         if request.resume is None or request.resume_snapshot:
@@ -266,41 +199,6 @@ class Tasks(Workloads[TaskSpec]):
         return views(self.hub, [record])[0]
 
 
-def _first_code(like: TaskRecord, spec: TaskSpec) -> dict[str, Path]:
-    """The working folder as it was handed off."""
-    folder, program = like.folder / CODE, spec.program
-    if not folder.is_dir() or (program.kind == "script" and not _has(folder, program.target)):
-        message = f"{like.name} has no {program.target!r:.200} to run. Give a working folder."
-        raise BadInput(message, field="folder")
-    return all_files(folder)
-
-
-def _has(folder: Path, script: str) -> bool:
-    return script.startswith("/") or os.path.lexists(folder / script.partition("/")[0])
-
-
 def _made_up_name(stem: str) -> str:
     words = re.findall(r"[^\W_]+", stem[:60]) or ["train"]
     return "-".join([*words, secrets.token_hex(3)])
-
-
-def _inherit(spec: TaskSpec, machine: MachineRecord) -> TaskSpec:
-    """The machine's configuration, wherever the task's does not override it."""
-
-    def mounts(theirs: list[str], ours: list[str]) -> list[str]:
-        named = {parse_reference(reference).name for reference in ours}
-        return [ref for ref in theirs if parse_reference(ref).name not in named] + ours
-
-    base = machine.spec
-    return replace(
-        spec,
-        queue=spec.queue or base.queue,
-        flavor=spec.flavor or base.flavor,
-        pod_template=spec.pod_template or base.pod_template,
-        env=base.env | spec.env,
-        secrets=[name for name in base.secrets if name not in spec.env] + spec.secrets,
-        datasets=mounts(base.datasets, spec.datasets),
-        models=mounts(base.models, spec.models),
-        code=mounts(base.code, spec.code),
-        storages=mounts(base.storages, spec.storages),
-    )
