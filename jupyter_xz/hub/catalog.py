@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jupyter_xz.hub.asset_rows import AssetRows, Draft, thing_of
 from jupyter_xz.hub.db import Database
+from jupyter_xz.hub.debris import Debris
 from jupyter_xz.hub.sharing import Grants, Thing, altered
 from jupyter_xz.hub.storages import Storages
 from jupyter_xz.specs.assets import Asset, AssetChange, AssetKind, AssetSpec, Source, Version
@@ -49,10 +50,8 @@ class Catalog:
         self._locks.mkdir(exist_ok=True)
         self._measuring: set[str] = set()
         self.rows = AssetRows(db, grants)
+        self.debris = Debris(db, storages)
         self.on_delete: builtins.list[Callable[[AssetKind], None]] = []
-        debris = [(row[0], row[1]) for row in db.execute("SELECT * FROM debris")]
-        if debris:
-            threading.Thread(target=self._sweep, args=(debris,), daemon=True).start()
 
     def seen_by(self, grants: Grants, storages: Storages) -> "Catalog":
         return altered(self, _grants=grants, _storages=storages, rows=AssetRows(self._db, grants))
@@ -145,7 +144,7 @@ class Catalog:
         if not top.writable:
             raise BadInput(f"{top.url} refuses writes. Choose another storage.", field="storage")
         location = top.below(draft.prefix)
-        self._db.execute("INSERT INTO debris VALUES (?, ?)", draft.storage_id, draft.prefix)
+        self.debris.note(draft.storage_id, draft.prefix)
         try:
             if not location.is_bucket:
                 # Not its parents: a missing one is a file system that is not mounted.
@@ -154,7 +153,7 @@ class Catalog:
             fill(open_store(location), items, progress)
             self.rows.insert(kind, spec, draft)
         except BaseException as error:
-            self._sweep([(draft.storage_id, draft.prefix)])
+            self.debris.sweep(draft.storage_id, draft.prefix)
             if isinstance(error, OSError):
                 raise XzError(f"{top.url} cannot be written: {explain(error)}") from None
             raise
@@ -267,26 +266,10 @@ class Catalog:
             self.rows.delete(asset, rows)
         for row in rows:
             self.writers_lock(row).unlink(missing_ok=True)
-        self._sweep(
-            [(r["storage_id"], r["prefix"]) for r in rows if r["storage_id"] and not r["in_place"]]
-        )
+            if row["storage_id"] and not row["in_place"]:
+                self.debris.sweep(row["storage_id"], row["prefix"])
         for callback in self.on_delete:
             callback(kind)
-
-    def abandon(self, storage_id: str, prefix: str) -> None:
-        """Remove a folder that a machine or a task had in a storage."""
-        with suppress(sqlite3.IntegrityError):  # it is noted already, or the storage is deleted
-            self._db.execute("INSERT INTO debris VALUES (?, ?)", storage_id, prefix)
-        self._sweep([(storage_id, prefix)])
-
-    def _sweep(self, debris: builtins.list[tuple[str, str]]) -> None:
-        """Remove folders of no version. One that cannot be reached waits for the next start."""
-        for storage_id, prefix in debris:
-            with suppress(XzError, OSError, sqlite3.Error):
-                open_store(self._storages.location(storage_id).below(prefix)).clear()
-                self._db.execute(
-                    "DELETE FROM debris WHERE storage_id = ? AND prefix = ?", storage_id, prefix
-                )
 
     def _users(
         self, asset: sqlite3.Row, rows: Iterable[sqlite3.Row], uses: Uses

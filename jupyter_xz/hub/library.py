@@ -262,7 +262,7 @@ class Library:
         return f"{model}:{self.catalog.version_with_key('model', model, key)}"
 
     def close(self) -> None:
-        """Nothing waits here: every step that a stop cuts short is repeated by the next hub."""
+        self.catalog.debris.close()
 
 
 def _mount(kind: str, reference: Reference, work: Kind) -> Mount:

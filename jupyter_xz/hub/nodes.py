@@ -19,7 +19,7 @@ from jupyter_xz.hub import layout
 from jupyter_xz.hub.agents import Agent, Tunnel
 from jupyter_xz.hub.records import Node, Record, Records, new_id
 from jupyter_xz.runtimes.base import WORK
-from jupyter_xz.specs.errors import Unavailable
+from jupyter_xz.specs.errors import Outage, Unavailable
 from jupyter_xz.specs.mounts import MountPlan, SyncStatus
 from jupyter_xz.specs.nodes import AGENT_LOG, PLAN_FILE, STATUS_FILE, Bind, NodePlan, NodeStatus
 from jupyter_xz.specs.paths import socket_folder
@@ -115,7 +115,12 @@ class Nodes:
         records.save(record)  # first, so that a hub killed from here on leaves nothing unknown
         if not runtime.alive(node.id, Path(plan.folder)):
             runtime.stop(node.id, Path(plan.folder))
-            self._hub.library.attach(plan.mounts)
+            try:
+                self._hub.library.attach(plan.mounts)
+            except Unavailable as error:  # the bucket of a lazy mount
+                if record.kind == "task":
+                    raise Outage(f"Waiting for its storage. {error}") from None
+                raise
             runtime.start(plan)
         node.launched = True
         records.save(record)

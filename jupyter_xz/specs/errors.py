@@ -66,7 +66,7 @@ class Unavailable(XzError):
 
 
 class Outage(Unavailable):
-    """A cluster's API server cannot be asked. That says nothing about the work on the cluster."""
+    """An API server or a store cannot be asked. That says nothing about the work, which waits."""
 
 
 class TrainingError(XzError):

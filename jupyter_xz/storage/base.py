@@ -19,6 +19,8 @@ FOLDER_MODE = stat.S_IFDIR | 0o755
 PROBE = ".xz-probe-"  # starts the name of the object with which a storage is checked
 PARTIAL = ".xz-partial-"  # starts the name of what is in the making, and is never stored
 T = TypeVar("T")
+# How long a task's node waits for a store. It may start at any hour, with no one to try again.
+OUTAGE_SECONDS = 600
 
 
 class Changed(Conflict):

@@ -18,24 +18,35 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from jupyter_xz.specs.errors import TooLarge, Unavailable, XzError
 from jupyter_xz.specs.mounts import MountPlan
 from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.units import format_size
 from jupyter_xz.storage.archives import Unpacker, folder_for, taken
-from jupyter_xz.storage.base import Listed, each, explain, name_for, open_store, printable, some
+from jupyter_xz.storage.base import (
+    OUTAGE_SECONDS,
+    Head,
+    Listed,
+    each,
+    explain,
+    name_for,
+    open_store,
+    printable,
+    some,
+)
 from jupyter_xz.storage.changes import hidden_keys
 from jupyter_xz.storage.locks import try_lock
 from jupyter_xz.storage.torn import RESERVE
 
 FORMAT = 1
 _DOWNLOADS = 32
-_TRIES = (0, 1, 3)  # seconds before each
+_RETRY_SECONDS = 2
 _STEP = 64 << 20  # room is made for unpacked files this much at a time
 _STALE_SECONDS = 86400  # for which a view outlasts its last node
 Listing = dict[str, Listed]
+T = TypeVar("T")
 
 
 def view_folder(plan: MountPlan) -> Path:
@@ -127,11 +138,25 @@ class Cached:
         if self._cancelled.wait(seconds):
             raise Unavailable("The download was cancelled.")
 
+    def _patiently(self, step: Callable[[], T]) -> T:
+        """Repeat a step for as long as the bucket does not answer."""
+        until = time.monotonic() + OUTAGE_SECONDS * self._plan.source.is_bucket
+        while True:
+            self._pause()
+            try:
+                return step()
+            except Unavailable as error:
+                if time.monotonic() >= until:
+                    raise
+                self._progress(f"Waiting for its storage. {error}")
+            self._pause(_RETRY_SECONDS)
+
     def _choose(self, known: Listing | None) -> Listing:
         """The source as it is `known`, or else as it is."""
         self._progress(f"Comparing {self._name} with its source")
+        store = open_store(self._plan.source)
         try:
-            listing = open_store(self._plan.source).list()
+            listing = self._patiently(store.list) if known is None else store.list()
         except XzError as error:
             if known is None:
                 raise
@@ -197,16 +222,15 @@ class Cached:
             self._progress(f"Caching {self._name}: {len(done):,} of {len(missing):,} files")
             place = self._objects / name_for(key, files[key].etag)
             draft = place.with_suffix(".new")
-            for delay in _TRIES:
-                self._pause(delay)
-                try:
-                    with draft.open("wb") as file:
-                        head = store.fetch(key, files[key].size, file.fileno())
-                    break
-                except (XzError, OSError) as error:
-                    if delay == _TRIES[-1] or not isinstance(error, Unavailable):
-                        message = f"{self._name}: {printable(key)}: {explain(error)}"
-                        raise XzError(message) from None
+
+            def download() -> Head:
+                with draft.open("wb") as file:
+                    return store.fetch(key, files[key].size, file.fileno())
+
+            try:
+                head = self._patiently(download)
+            except (XzError, OSError) as error:
+                raise XzError(f"{self._name}: {printable(key)}: {explain(error)}") from None
             if stat.S_ISLNK(head.mode):
                 place.unlink(missing_ok=True)
                 place.symlink_to(os.fsdecode(draft.read_bytes()))

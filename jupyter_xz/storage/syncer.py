@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from jupyter_xz.specs.errors import Unavailable, XzError
 from jupyter_xz.specs.mounts import MountPlan, SyncStatus
-from jupyter_xz.storage.base import explain
+from jupyter_xz.storage.base import OUTAGE_SECONDS, explain
 from jupyter_xz.storage.changes import Changes
 from jupyter_xz.storage.mirror import Mirror
 from jupyter_xz.storage.staging import Staging
@@ -23,7 +23,6 @@ _SCAN_RATE = 5000  # where there are no file events
 _LONGEST_RETRY_SECONDS = 8
 _HANDOVER_SECONDS = 3
 _FIRST_TRIES = (0, 1, 3)  # seconds before each try of the first download
-_OUTAGE_SECONDS = 600
 _log = logging.getLogger(__name__)
 
 
@@ -82,8 +81,7 @@ class Syncer:
             mirror.sync(thorough=False)
             with suppress(Unavailable):
                 return mirror.require_filled(whole=whole)
-        # A task's node may start at any hour, as another's replacement, with no one to try again.
-        until = time.monotonic() + _OUTAGE_SECONDS
+        until = time.monotonic() + OUTAGE_SECONDS
         while whole and mirror.unreachable and time.monotonic() < until:
             mirror.progress(f"Waiting for its storage. {' '.join(mirror.status().errors[:1])}")
             if self._ending.wait(_FIRST_TRIES[-1]):

@@ -226,3 +226,10 @@ def test_a_failing_store_leaves_no_half_version_and_no_half_download(hub, bucket
         hub.kill()
         assert "half" not in assets(hub, "code")
         wait_for(lambda: not bucket.objects(), what="the next hub to finish the deletion")
+
+        hub.xz("code", "add", "half", data, "--storage", "failing")
+        proxy.down = True
+        hub.xz("code", "delete", "half", "--yes")
+        assert bucket.objects()
+        proxy.down = False
+        wait_for(lambda: not bucket.objects(), what="this hub to finish the deletion")

@@ -20,6 +20,13 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    with new_hub(tmp_path_factory.mktemp("hub")) as hub:
+        hub.env["PATH"] += f":{Path(s3.program('rclone')).parent}"
+        yield hub
+
+
 @pytest.fixture
 def bucket(server):
     return server.bucket()
@@ -98,16 +105,20 @@ def test_writes_that_a_stop_could_not_flush_outlast_the_cache_and_the_hub(hub, b
 
 
 def test_a_task_that_starts_while_the_store_is_down_waits_for_it(hub, bucket, proxy):
+    require(Path("/dev/fuse").exists(), "FUSE", "Load the fuse module, and install fuse3.")
+    bucket.write("file", b"there")
     add_storage(hub, "away", bucket, proxy)
     proxy.down = True
-    for name in ("waits", "stopped"):
-        body = {"name": name, "storages": ["away"], "program": {"kind": "shell", "target": "true"}}
+    modes = {"copies": "rw", "caches": "cache", "reads": "lazy", "stopped": "rw"}
+    for name, mode in modes.items():
+        program = {"kind": "shell", "target": "grep there /work/mount/storage/away/file"}
+        body = {"name": name, "storages": [f"away:{mode}"], "program": program}
         hub.api.call("POST", "tasks", json=body)
-    for name in ("waits", "stopped"):
+    for name in modes:
         wait_for(lambda name=name: "Waiting for its storage" in hub.task(name)["reason"])
     assert hub.json("task", "stop", "stopped")["state"] == "stopped"
     proxy.down = False
-    assert hub.ended("waits")["state"] == "succeeded"
+    assert [hub.ended(name)["state"] for name in modes] == [*["succeeded"] * 3, "stopped"]
 
 
 def test_the_hub_uploads_what_a_killed_agent_left(hub, bucket, proxy):

@@ -102,8 +102,6 @@ def test_nothing_is_lost_stuck_or_left_behind(tmp_path):
         for writer in users[2:]:
             writer.finish()
             check_promises(world, writer)
-        world.hub.xz("shutdown")  # what a cut-off store could not delete goes at the next start
-        world.hub.xz("task", "list")
         with suppress(pytest.fail.Exception):
             wait_for(lambda: not leftovers(world), 60, every=1)
         assert leftovers(world) == []

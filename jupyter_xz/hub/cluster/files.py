@@ -67,7 +67,7 @@ class Files:
 
     def remove(self, record: Record[Any]) -> None:
         if storage_id := record.status.cluster.storage:
-            self._hub.library.catalog.abandon(storage_id, _prefix(record))
+            self._hub.library.catalog.debris.abandon(storage_id, _prefix(record))
         self._locks.pop(record.id, None)
 
     def _mirrors(self, record: Record[Any]) -> Iterator[Mirror]:
