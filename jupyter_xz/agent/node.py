@@ -76,7 +76,8 @@ class Node(ABC):
         last = replace(self.status(), phase="ended")
         if failure:
             last.phase, last.reason = "failed", self.mask(failure)
-        write_private(Path(self.plan.folder, STATUS_FILE), to_json(last))
+        with suppress(OSError):  # on a full disk it must still say farewell, and exit
+            write_private(Path(self.plan.folder, STATUS_FILE), to_json(last))
         os._exit(farewell(last))  # a download that a stop cut short may still hold a thread
 
     def status(self) -> NodeStatus:

@@ -47,7 +47,11 @@ def _settle(staging: Staging, plan: MountPlan | None, name: str, *, keep: bool) 
         if plan and not plan.mount.read_only:
             with closing(Mirror(plan, name)) as mirror:
                 flush(mirror)
-                status = mirror.status()
+                status, answered = mirror.status(), not mirror.unreachable
+            if status.errors and not status.pending and staging.holds_writes():
+                status.pending = 1  # in a folder that cannot be read
+            if status.errors and status.pending and answered:
+                status.errors[0] += f" The copy is in {staging.files}."
         elif _holds_writes(staging):
             return SyncStatus(
                 pending=1,

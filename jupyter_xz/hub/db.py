@@ -50,10 +50,12 @@ class Database:
             try:
                 yield
             except BaseException:
-                self.execute("ROLLBACK TO change")
+                if self._connection.in_transaction:  # a full disk rolls it back by itself
+                    self.execute("ROLLBACK TO change")
                 raise
             finally:
-                self.execute("RELEASE change")
+                if self._connection.in_transaction:
+                    self.execute("RELEASE change")
 
     def close(self) -> None:
         with self._lock:

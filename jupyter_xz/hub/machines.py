@@ -33,9 +33,8 @@ class Machines(Workloads[MachineSpec]):
         record = self.records.draft(spec.name, spec, "stop", "stopped")
         if dry_run:
             return replace(self._view(record), manifests=rendered(self.hub, record))
-        record.folder.mkdir()
-        write_secrets(record.folder, values)
-        self.records.insert(record)
+        with self._adding(record) as folder:
+            write_secrets(folder, values)
         return self._view(record)
 
     def edit(self, name: str, changes: dict[str, Any], *, dry_run: bool = False) -> Machine:

@@ -34,7 +34,11 @@ class Snapshots:
             if time.time() - old.stat().st_ctime > _UNCLAIMED_SECONDS:
                 shutil.rmtree(old, ignore_errors=True)
         key = new_id()
-        unpack(stream, self._folder / key)
+        try:
+            unpack(stream, self._folder / key)
+        except BaseException:
+            shutil.rmtree(self._folder / key, ignore_errors=True)
+            raise
         return key
 
     def claim(self, key: str, destination: Path) -> None:

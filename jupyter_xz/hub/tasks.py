@@ -3,7 +3,6 @@
 import json
 import re
 import secrets
-import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -97,8 +96,7 @@ class Tasks(Workloads[TaskSpec]):
         if machine:
             record.status.notices = hand_off.flush(self.hub, machine)
         record.status.notices += hand_off.idle_options(self.hub, spec)
-        with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
-            folder = Path(temporary, "task")
+        with self._adding(record) as folder:
             for key, files, where in (
                 (request.snapshot, code, folder / "cache" / spec.workdir),
                 (request.resume_snapshot, earlier, folder / "output"),
@@ -108,9 +106,6 @@ class Tasks(Workloads[TaskSpec]):
             record_baseline(folder, spec)
             write_secrets(folder, values)
             add_event(folder, "queued", f"Submitted to queue {spec.queue}")
-            with self.hub.db.transaction():
-                self.records.insert(record)
-                folder.rename(record.folder)
         self.hub.loop.wake()
         return self._view(record)
 

@@ -1,6 +1,9 @@
 """The requests that machines and tasks both take."""
 
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic
@@ -41,6 +44,20 @@ class Workloads(Generic[S]):
         self.hub.loop.wake()
         while self.records.by_id(record.id):
             self._pause(deadline, f"{name!r} is still being deleted. It will go by itself.")
+
+    @contextmanager
+    def _adding(self, record: Record[S]) -> Iterator[Path]:
+        """A folder to fill, which then appears together with the record, or not at all."""
+        with tempfile.TemporaryDirectory(dir=self.hub.temporary) as temporary:
+            (folder := Path(temporary, record.kind)).mkdir()
+            yield folder
+            try:
+                with self.hub.db.transaction():
+                    self.records.insert(record)
+                    folder.rename(record.folder)
+            except BaseException:
+                self.hub.discard(record.folder)
+                raise
 
     def _wish_start(self, name: str) -> Record[S]:
         record = self.records.wish(self.records.get(name), "run")

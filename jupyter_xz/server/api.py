@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
+import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable, Generator
@@ -84,7 +85,7 @@ class Handler(web.RequestHandler):
         elif isinstance(error, web.HTTPError):
             error = XzError(f"{self._reason}.")
             error.code, error.http_status = "refused", status_code
-        elif isinstance(error, OSError):  # such as a full disk
+        elif isinstance(error, OSError | sqlite3.OperationalError):  # such as a full disk
             error = XzError(f"The hub failed: {error}.")
         elif not isinstance(error, XzError):
             error = XzError("The hub met an unexpected error. Its log has the details.")

@@ -46,9 +46,12 @@ class Host:
             self._lock.acquire(blocking=False)
         except Timeout:
             return False
+        folder = socket_folder()
         try:
-            self._open(url, token)
+            self._open(str(Path(folder, HUB_SOCKET)), url, token)
         except BaseException:
+            self.release()
+            shutil.rmtree(folder, ignore_errors=True)
             self._lock.release()
             raise
         return True
@@ -63,12 +66,12 @@ class Host:
             shutil.rmtree(Path(context.hub.socket).parent, ignore_errors=True)
             self._lock.release()
 
-    def _open(self, url: str, token: str) -> None:
+    def _open(self, path: str, url: str, token: str) -> None:
         if self.home.stat().st_uid == os.getuid():
             self.home.chmod(0o700)  # caches, logs and outputs are all under it
         if killed := HubFile.read(self.home):
             shutil.rmtree(Path(killed.socket).parent, ignore_errors=True)
-        loop, path = asyncio.get_running_loop(), str(Path(socket_folder(), HUB_SOCKET))
+        loop = asyncio.get_running_loop()
         listener = bind_unix_socket(path, backlog=1024)
         hub = Hub(
             self.home,

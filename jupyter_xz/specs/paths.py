@@ -20,8 +20,14 @@ def xz_home() -> Path:
 def write_private(path: Path, data: bytes) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-        file.write(data)
-    os.replace(file.name, path)
+        try:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+            os.replace(file.name, path)
+        except BaseException:
+            os.unlink(file.name)
+            raise
 
 
 def remove(path: Path) -> None:

@@ -10,7 +10,17 @@ from jupyter_xz.specs.errors import NotFound, Unavailable, XzError
 from jupyter_xz.specs.paths import remove
 from jupyter_xz.specs.storages import FileEntry, Listing
 from jupyter_xz.storage import reading
-from jupyter_xz.storage.base import PAGE, Changed, Content, Head, Listed, explain, some, write_at
+from jupyter_xz.storage.base import (
+    PAGE,
+    Changed,
+    Content,
+    Head,
+    Listed,
+    explain,
+    is_partial,
+    some,
+    write_at,
+)
 from jupyter_xz.storage.tree import FOLDER, Stamp, Tree
 
 
@@ -47,7 +57,7 @@ class DirectoryStore:
             names = sorted(name for name in os.listdir(self._root) if name.isprintable())
         except OSError as error:
             raise NotFound(f"{self._root} cannot be listed: {explain(error)}") from None
-        names = [name for name in names if name > (cursor or "")]
+        names = [name for name in names if name > (cursor or "") and not is_partial(name)]
         entries = []
         with self._tree() as tree:
             for name in names[:PAGE]:

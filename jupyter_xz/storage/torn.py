@@ -1,7 +1,7 @@
 """Tells which closed files may be fragments: their writer was ended, or the disk was full."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from jupyter_xz.storage import reading
 from jupyter_xz.storage.record import Record
@@ -10,6 +10,7 @@ from jupyter_xz.storage.tree import Scan, Tree
 RESERVE = 1 << 20  # bytes that downloads leave free, for the record
 _REWRITE = "rewrite:"  # starts the names of the record's notes on files that are being replaced
 _FULL = "full:"  # and on files that were written as the disk ran out
+_ROOMY = "roomy"  # notes the last change to a file that was seen while the disk had room
 
 
 class Torn:
@@ -36,12 +37,14 @@ class Torn:
         for kind in (_REWRITE, _FULL):
             self._record.note(kind + path, None)
 
-    def on_a_full_disk(self, paths: Iterable[str], scan: Scan) -> set[str]:
+    def on_a_full_disk(self, paths: Collection[str], scan: Scan) -> set[str]:
         """Those that have not been written since the disk was last seen full."""
         full, held = shutil.disk_usage(self._tree.root).free < RESERVE, set()
+        if paths and not full:
+            self._record.note(_ROOMY, str(max(scan.entries[path][3] for path in paths)))
         for path in paths:
             written = repr(scan.entries[path][1:3])
-            if full and not path.endswith("/"):
+            if full and scan.entries[path][3] > int(self._record.get(_ROOMY) or 0):
                 self._record.note(_FULL + path, written)
             if self._record.get(_FULL + path) == written:
                 held.add(path)

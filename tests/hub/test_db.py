@@ -1,5 +1,7 @@
 """Migrations."""
 
+import sqlite3
+
 import pytest
 
 from jupyter_xz.hub.db import Database
@@ -29,6 +31,17 @@ def test_a_failed_migration_changes_nothing(tmp_path):
         rows(tmp_path)
     (tmp_path / "0002.sql").unlink()
     assert rows(tmp_path) == [(1,)]
+
+
+def test_a_change_that_finds_no_room_says_so_and_is_undone(tmp_path):
+    db = Database(tmp_path / "hub.db", write(tmp_path, FIRST))
+    db.execute("PRAGMA max_page_count = 4")
+    with pytest.raises(sqlite3.OperationalError, match="disk is full"), db.transaction():
+        db.execute("DELETE FROM t")
+        db.execute("INSERT INTO t VALUES (?)", bytes(2**20))
+    db.execute("INSERT INTO t VALUES (2)")
+    db.close()
+    assert rows(tmp_path) == [(1,), (2,)]
 
 
 def test_a_newer_database_is_refused(tmp_path):

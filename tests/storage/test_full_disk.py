@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from jupyter_xz.specs.errors import TooLarge
+from jupyter_xz.specs.paths import write_private
 from jupyter_xz.storage.probe import probe
 from tests.support import require
-from tests.support.mirrors import Side
+from tests.support.mirrors import Side, contents
+from tests.support.s3 import Proxy
 
 INSIDE = """
 import pathlib, runpy, sys
@@ -81,6 +83,32 @@ def test_a_write_that_the_disk_cut_short_is_not_uploaded(bucket, tmp_path):
     one.settle()
     assert bucket.read() == {"model": b"new and whole"}
     one.mirror.close()
+
+
+@on_a_small_disk
+def test_a_write_from_before_the_disk_filled_is_not_held_back(bucket, tmp_path):
+    with Proxy(bucket.server) as proxy:
+        one = Side(probe(bucket.location(endpoint=proxy.endpoint)), tmp_path / "one", "one")
+        proxy.down = True
+        one.write({"model": b"whole"})
+        assert one.sync().pending == 1
+        one.restart()
+        with pytest.raises(OSError, match="No space"):
+            (tmp_path / "filler").write_bytes(bytes(8 << 20))
+        one.sync()
+        (tmp_path / "filler").unlink()
+        proxy.down = False
+        one.settle()
+    assert bucket.read() == {"model": b"whole"}
+    one.mirror.close()
+
+
+@on_a_small_disk
+def test_a_file_that_does_not_fit_leaves_the_old_one_and_no_draft(bucket, tmp_path):
+    write_private(tmp_path / "keys", b"old")
+    with pytest.raises(OSError, match="No space"):
+        write_private(tmp_path / "keys", bytes(8 << 20))
+    assert contents(tmp_path) == {"keys": b"old"}
 
 
 @on_a_small_disk
