@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import jupyter_xz as xz
+from jupyter_xz.worker.resume import saver
 from jupyter_xz.worker.resume.folder import Folder
 from jupyter_xz.worker.resume.notices import CheckpointError
 from tests.support.resume import Counter, count_to, small_model
@@ -143,6 +144,7 @@ def test_the_newest_good_one_survives_a_failing_save(tmp_path, monkeypatch, caps
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
+        patch.setattr(saver, "_LAST_PAUSES", (0, 0))
         assert count_to(8, tmp_path, every=2, keep=1) == 4
     assert "could not save step-00000006: [Errno 28]" in capsys.readouterr().err
     assert names(tmp_path) == ["step-00000002", "step-00000004"]
@@ -241,3 +243,28 @@ def test_survivors_wait_for_a_slow_writer_but_not_for_a_stuck_one(tmp_path, hold
     passed.set()
     process.join()
     assert waited == (holder == "flushing")
+
+
+def test_the_last_checkpoint_outlasts_a_moment_of_full_disk(tmp_path, monkeypatch):
+    fsync, refusals = os.fsync, [OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))]
+
+    def full_once(descriptor):
+        if refusals:
+            raise refusals.pop()
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", full_once)
+    count_to(3, tmp_path)
+    assert not refusals and names(tmp_path) == ["step-00000003"]
+
+
+def test_a_stop_in_the_last_step_still_leaves_the_last_checkpoint(tmp_path):
+    counter = Counter()
+    with pytest.raises(SystemExit), xz.Resume(counter=counter, directory=tmp_path) as run:
+        for step in run.steps(3):
+            counter.value += 1
+            if step == 2:
+                signal.raise_signal(signal.SIGTERM)
+    assert count_to(3, tmp_path) == 3
+    shutil.rmtree(tmp_path / "step-00000003-breakpoint")
+    assert count_to(3, tmp_path) == 3 and names(tmp_path) == ["step-00000003"]

@@ -151,6 +151,17 @@ class Folder:
         with suppress(OSError):  # the next save tries again
             self._prune(checkpoint)
 
+    def copy(self, source: Checkpoint, target: Checkpoint) -> bool:
+        draft = self.draft_path()
+        try:
+            shutil.copytree(self.path / source.name, draft)
+            facts = json.loads((draft / MANIFEST).read_bytes())
+            files = {name: describe(draft / name, flush=True) for name in facts.pop("files")}
+            self.publish(draft, target, files, **facts | {"session": self.session})
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return True
+
     def _prune(self, newest: Checkpoint) -> None:
         """Remove what is older than `keep` whole checkpoints, counting back from `newest`."""
         whole, sessions = 0, self.sessions()

@@ -20,6 +20,8 @@ from jupyter_xz.worker.resume.holding import Snapshot
 from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
 from jupyter_xz.worker.resume.peers import Peers
 
+_LAST_PAUSES = (1, 2, 4, 8)  # seconds before each new try at the last checkpoint
+
 
 class Saver:
     """Rank 0 writes the periodic checkpoints, and whichever survivor comes first a breakpoint."""
@@ -30,6 +32,7 @@ class Saver:
         self._grace = grace
         self._staging = Copies(on_host=True)
         self._thread: threading.Thread | None = None
+        self._owed: Callable[[], None] | None = None  # the newest periodic save, until it works
 
     def prepare(self, snapshot: Snapshot) -> None:
         """Get the memory for the first checkpoint while training goes on."""
@@ -48,10 +51,28 @@ class Saver:
             Checkpoint(snapshot.step),
         )
         report("stall", seconds=time.monotonic() - began)
-        self._start(
-            lambda: self._save(checkpoint, lambda: self._write(checkpoint, shared.thaw(), staged))
-        )
+
+        def save() -> None:
+            if self._save(checkpoint, lambda: self._write(checkpoint, shared.thaw(), staged)):
+                self._owed = None
+
+        self._owed = save
+        self._start(save)
         return staged
+
+    def finish(self) -> None:
+        """Wait for the last checkpoint. No later one makes up for it, so it gets more tries."""
+        self.wait()
+        for pause in _LAST_PAUSES:
+            if save := self._owed:
+                time.sleep(pause)
+                save()
+
+    def name_as_last(self, found: Checkpoint) -> None:
+        """Give a breakpoint of the last step the name that an unbroken run would leave."""
+        last = Checkpoint(found.step)
+        if self._peers.rank == 0 and not self._folder.finished(last):
+            self._save(last, lambda: self._folder.copy(found, last))
 
     def breakpoint(self, snapshot: Snapshot, why: str) -> bool:
         """Needs no other rank. The caller keeps the snapshot's tensors from changing meanwhile."""
@@ -72,7 +93,7 @@ class Saver:
             self._thread.join(timeout)
 
     def close(self) -> None:
-        self._staging = Copies(on_host=True)
+        self._staging, self._owed = Copies(on_host=True), None
 
     def _writes(self) -> bool:
         return self._peers.rank == 0

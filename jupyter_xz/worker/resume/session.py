@@ -253,6 +253,9 @@ class Resume:
         self._cleanup.close()
         if self._step > first:
             self._finish(flags)
+        elif self._loaded and self._loaded.checkpoint.breakpoint and total in (None, first):
+            self._saver.name_as_last(self._loaded.checkpoint)
+            self._peers.gather(None)
         self._phase = "done"
 
     def _after_first_update(self, *, prepare: bool) -> None:
@@ -273,7 +276,7 @@ class Resume:
             last = keeper.held if flags & UNSETTLED else keeper.snapshot(self._step)
             if last and last.step > self._safe_step and last.intact():
                 self._save_periodic(last)
-        self._saver.wait()
+        self._saver.finish()
         self._peers.gather(None)  # if rank 0 dies writing, the others still hold the state
         keeper.release()
 
