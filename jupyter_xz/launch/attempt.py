@@ -23,7 +23,7 @@ from jupyter_xz.launch.hangs import Hangs, waits_for_peers
 from jupyter_xz.launch.journal import Journal
 from jupyter_xz.launch.outputs import Outputs
 from jupyter_xz.launch.ranks import Rank, collect_stacks, peek_exit_code
-from jupyter_xz.launch.templates import request_keeper, socket_folder
+from jupyter_xz.launch.templates import ended_by_itself, request_keeper, socket_folder
 from jupyter_xz.specs.recovery import first_cause
 from jupyter_xz.specs.runs import Outcome, Record, RunSpec
 
@@ -154,7 +154,7 @@ class Attempt:
     def _on_keeper_lost(self) -> None:
         if not self._keeper and self._tries == 1 and not self._stopped:
             self._request_keeper()  # the template was stale, or left just as we called
-        elif not (self._keeper or self._stopped) and self.spec.attempt > 0:  # so it can start
+        elif not (self._keeper or self._stopped or ended_by_itself()):
             message = "Python was killed as it started"
             self._fail(Outcome(kind="fault", time=time.time(), cause="signal", message=message))
         elif self._keeper:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import resource
+import signal
 import socket
 import stat
 import subprocess
@@ -26,6 +27,7 @@ _KEEP_WARM = "15m"
 _lock = threading.Lock()
 _shared = False
 _started_keys: list[str] = []
+_newest: list[subprocess.Popen[bytes]] = []
 
 
 def share_template() -> None:
@@ -92,6 +94,15 @@ def _spawn(spec: RunSpec, module: str, channel: socket.socket, *arguments: str) 
         start_new_session=module == "template",
     )
     threading.Thread(target=process.wait, daemon=True).start()
+    _newest[:] = [process]
+
+
+def ended_by_itself() -> bool:
+    """Whether the Python that was started last has exited or crashed, with nobody killing it."""
+    try:
+        return _newest[0].wait(1) not in (-signal.SIGKILL, -signal.SIGTERM)
+    except subprocess.TimeoutExpired:
+        return False  # so the keeper that it forked was killed
 
 
 def _start_template(spec: RunSpec) -> socket.socket:

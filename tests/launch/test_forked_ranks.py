@@ -157,3 +157,13 @@ def test_xz_warm_0_starts_each_rank_afresh(launch):
         env={"XZ_WARM": "0"},
     )
     assert run.succeed().lines(1) == ["3 2", "False"]
+
+
+@pytest.mark.parametrize("shell", [None, "true"])
+@pytest.mark.parametrize(("end", "kind"), [("kill -9 $$", "fault"), ("exit 1", "error")])
+def test_a_python_that_is_killed_as_it_starts_is_worth_a_restart(
+    launch, tmp_path, shell, end, kind
+):
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\n{end}\n")
+    python.chmod(0o755)
+    assert launch("pass", shell=shell, python=str(python)).end().kind == kind
