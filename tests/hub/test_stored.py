@@ -2,10 +2,16 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
+from jupyter_xz.agent.image_sources import HostEnvironment
+from jupyter_xz.images.environment import BASELINE, RECORDS
+from jupyter_xz.images.tree import load_tree
 from jupyter_xz.snapshots.archive import all_files, pack
+from jupyter_xz.storage import samples
 from jupyter_xz.storage.record import Base, Record
 from tests.support.hub import Hub, new_hub
 from tests.support.work import lines, sh
@@ -57,3 +63,15 @@ def test_a_sync_record_of_format_1(tmp_path):
     with closing(Record(restore(STORED / "sync-record-1.sql", tmp_path / "record"))) as record:
         assert record.files == {"a.txt": Base((0o100644, 3, 10, 11, 12), "etag", 1.5)}
         assert record.notes("conflict:") == {"b.conflict.txt": "b.txt"}
+
+
+def test_a_cell_of_format_1(tmp_path):
+    folder = shutil.copytree(STORED / "cell-1", tmp_path / "cell")
+    assert subprocess.check_output([sys.executable, "cell.py"], cwd=folder) == b"1.0\n"
+
+
+def test_a_nodes_samples_and_software_of_format_1(tmp_path):
+    assert samples.read(STORED / "node-1") == [samples.Sample(10, {"cpu": 0.5})]
+    records = shutil.copytree(STORED / "node-1/records", tmp_path / RECORDS)
+    assert HostEnvironment(None, tmp_path).unsaved() == ["- old 1.0"]
+    assert load_tree(records / BASELINE).is_folder("lib/python3.11")

@@ -1,7 +1,9 @@
 """The node's cache, on a real S3 server."""
 
 import os
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -99,3 +101,12 @@ def test_a_cached_dataset_outlasts_its_store(mount, bucket, proxy):
     cached = mount()
     assert "may be out of date" in cached.warnings[0]
     assert (seen(cached)["data"], os.readlink(cached.folder / "link")) == (b"1", "data")
+
+
+def test_an_index_of_format_1_still_counts(mount, bucket, tmp_path):
+    bucket.write("a/one", b"1")
+    mount()
+    (index,) = tmp_path.glob("entries-*/*/index")
+    shutil.copy(Path(__file__).with_name("stored") / "cache-index-1.json", index)
+    bucket.write("a/one", b"2")
+    assert seen(mount()) == {"one": b"1"}

@@ -1,0 +1,3 @@
+from jupyter_xz.launch.cell import run
+
+run(globals())
