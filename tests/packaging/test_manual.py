@@ -2,25 +2,20 @@
 
 import re
 import shlex
-import subprocess
 from itertools import takewhile
-from pathlib import Path
 
 import click
 import pytest
 
 from jupyter_xz.cli import root
 from tests.support import s3
+from tests.support.hub import new_hub
+from tests.support.manual import KEYS, ROOT, blocks, follow, follow_readme
 from tests.support.wheels import make_wheel
 from tests.support.work import lines, sh, write
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-
-
-def blocks(page):
-    return re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
 
 
 def anchors(page):
@@ -53,17 +48,6 @@ def test_commands_and_options_exist(page, tmp_path, monkeypatch):
         command.make_context(line, words)
 
 
-def follow(hub, name, swaps=None, env=None, only=(0,)):
-    """Run a page's examples, with real places for the made-up ones."""
-    script = "".join(blocks(ROOT / f"docs/{name}.md")[index] for index in only)
-    for made_up, real in (swaps or {}).items():
-        assert made_up in script
-        script = script.replace(made_up, real)
-    how = {"cwd": hub.folder / "project", "env": hub.env | (env or {}), "input": ""}
-    done = subprocess.run(["bash", "-ex", "-c", script], capture_output=True, text=True, **how)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def test_the_examples_of_machines_saving_tasks_and_monitoring(hub):
     script = "import sys, jupyter_xz as xz; xz.log(loss=1); print(sys.argv[1:])"
     project = write(hub.folder / "project", {"train.py": script, "mnist/rows": "1"})
@@ -84,8 +68,14 @@ def test_the_example_of_storage(hub):
     with s3.minio(hub.folder / "minio") as server:
         (bucket := server.bucket()).write("team/raw/crawl/page", b"2")
         swaps = {"s3://ml": bucket.url, "https://s3.example.org": server.endpoint, ":lazy": ":ro"}
-        swaps["export AWS_ACCESS_KEY_ID=... AWS_SECRET_ACCESS_KEY=..."] = ""
+        swaps[KEYS] = ""
         follow(hub, "storage", swaps, server.env)
         hub.xz("machine", "start", "dev")
         assert sh(hub, "dev", "cd ../mount/dataset; cat mnist/rows crawl/page") == "12"
         hub.xz("machine", "delete", "dev", "--yes")
+
+
+def test_the_readme_leads_to_a_bucket(tmp_path):
+    with s3.minio(tmp_path / "minio") as server, new_hub(tmp_path) as hub:
+        assert follow_readme(hub, bucket := server.bucket()) == ["succeeded"] * 2
+        assert any(key.endswith("/model.pt") for key in bucket.objects("team/"))
