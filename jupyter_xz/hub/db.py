@@ -46,16 +46,18 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """Make the enclosed statements one change. It blocks the hub: do nothing slow inside."""
         with self._lock:
+            outermost = not self._connection.in_transaction
             self.execute("SAVEPOINT change")
             try:
                 yield
+                self.execute("RELEASE change")
             except BaseException:
-                if self._connection.in_transaction:  # a full disk rolls it back by itself
+                if outermost:  # a failed commit leaves it open, to swallow every later change
+                    self._connection.rollback()
+                elif self._connection.in_transaction:  # a full disk may have rolled all back
                     self.execute("ROLLBACK TO change")
-                raise
-            finally:
-                if self._connection.in_transaction:
                     self.execute("RELEASE change")
+                raise
 
     def close(self) -> None:
         with self._lock:

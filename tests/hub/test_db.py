@@ -1,5 +1,6 @@
-"""Migrations."""
+"""Migrations and transactions."""
 
+import resource
 import sqlite3
 
 import pytest
@@ -40,6 +41,32 @@ def test_a_change_that_finds_no_room_says_so_and_is_undone(tmp_path):
         db.execute("DELETE FROM t")
         db.execute("INSERT INTO t VALUES (?)", bytes(2**20))
     db.execute("INSERT INTO t VALUES (2)")
+    db.close()
+    assert rows(tmp_path) == [(1,), (2,)]
+
+
+def test_changes_after_a_commit_that_failed_are_stored(tmp_path):
+    db = Database(tmp_path / "hub.db", write(tmp_path, FIRST))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with pytest.raises(sqlite3.OperationalError), db.transaction():
+            db.execute("INSERT INTO t VALUES (2)")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with db.transaction():
+        db.execute("INSERT INTO t VALUES (3)")
+    db.close()
+    assert rows(tmp_path) == [(1,), (3,)]
+
+
+def test_a_failed_inner_change_leaves_the_outer_one(tmp_path):
+    db = Database(tmp_path / "hub.db", write(tmp_path, FIRST))
+    with db.transaction():
+        db.execute("INSERT INTO t VALUES (2)")
+        with pytest.raises(ZeroDivisionError), db.transaction():
+            db.execute("INSERT INTO t VALUES (3)")
+            raise ZeroDivisionError
     db.close()
     assert rows(tmp_path) == [(1,), (2,)]
 
