@@ -83,6 +83,7 @@ def read_events(task_folder: Path) -> list[Event]:
 def add_event(task_folder: Path, kind: str, message: str, node: int | None = None) -> None:
     """Record something that the hub did or saw."""
     event = Event(time=iso(time.time()), type=kind, message=message, node=node)
+    task_folder.mkdir(0o700, exist_ok=True)  # a task whose folder was lost must still end
     with (task_folder / "events.jsonl").open("a", encoding="utf-8") as file:
         file.write(json.dumps(asdict(event)) + "\n")
 

@@ -1,5 +1,7 @@
 """Scripts that know nothing of jupyter-xz, when nodes and ranks fail."""
 
+import shutil
+
 import psutil
 import pytest
 
@@ -76,6 +78,19 @@ def test_a_crash_loop_ends_within_its_budget_though_the_hub_restarts(hub, tmp_pa
     assert (task["state"], task["attempt"]) == ("failed", 2)
     assert "gave up after 2 restart(s) with no progress" in task["reason"]
     assert "SIGKILL" in events(hub, "loop", "restarting")[0]["message"]
+
+
+def test_a_task_whose_folder_is_lost_still_ends(hub, tmp_path):
+    options = ["--name", "homeless", "--submit", "--max-restarts", 0, "--grace", "1s"]
+    (tmp_path / "homeless.txt").touch()
+    hub.xz("train", *options, "--shell", "echo up; sleep 600", cwd=tmp_path)
+    await_lines(hub, "homeless", "up")
+    pid = agent(hub, "homeless", 0)
+    hub.kill()
+    kill_node(pid)
+    shutil.rmtree(next(hub.home.glob("tasks/*/cache/homeless.txt")).parents[1])
+    assert hub.ended("homeless")["state"] == "failed"
+    hub.xz("task", "delete", "homeless", "--yes")
 
 
 def test_restarts_that_follow_progress_are_free(hub, tmp_path):
