@@ -27,7 +27,7 @@ from tests.support.resume import Job
 SECONDS = float(os.environ.get("SOAK_MINUTES", 1)) * 60
 SEED = os.environ.get("SOAK_SEED", "1")
 EVERY = 9  # seconds from one fault to the next, on average
-pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.timeout(SECONDS + 1500)]
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(SECONDS + 1500)]
 
 
 def inflict(world, users, running):

@@ -132,7 +132,10 @@ class Trainer(User):
         return get
 
     def _succeeded(self):
-        task = self.call("GET", self.path)
+        try:
+            task = self.call("GET", self.path)
+        except NotFound:
+            raise LookupError(f"The hub has lost {self.path}") from None
         if self.queue != "local":  # as an admin would, once the node is back
             for host in self.call("GET", "groups/cluster")["avoided"]:
                 self.call("POST", f"groups/cluster/nodes/{host}/clear")
