@@ -86,6 +86,24 @@ def test_a_checkpoint_cut_short_by_a_power_cut_is_set_aside(cluster, hub, tmp_pa
         hub.xz("group", "delete", "slow", "--yes")
 
 
+def test_a_task_that_is_submitted_while_the_store_is_down_waits_for_it(cluster, hub):
+    write(hub.folder / "project", {"note.txt": "came along"})
+    with s3.Proxy(cluster.bucket.server, ADDRESS) as proxy:
+        reach = cluster.bucket.url, "--endpoint", proxy.endpoint
+        hub.xz("storage", "add", "away", *reach, env=cluster.bucket.server.env)
+        cluster.add_queue("away", "--storage", "away")
+        proxy.down = True
+        for name in ("patient", "stopped"):
+            cluster.train(name, "cat note.txt", queue="away")
+            wait_for(lambda name=name: "Waiting for its storage" in hub.task(name)["reason"])
+        assert hub.json("task", "stop", "stopped")["state"] == "stopped"
+        proxy.down = False
+        assert hub.ended("patient")["state"] == "succeeded"
+        assert lines(hub, "patient") == ["came along"]
+        for path in ("tasks/patient", "tasks/stopped", "queues/away", "groups/away"):
+            hub.api.call("DELETE", path)
+
+
 def test_a_drain_moves_one_node_and_every_rank_saves_first(cluster, hub):
     cluster.train("drained", SAVES, *TWO_HOSTS)
     await_lines(hub, "drained", "up", 2)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from jupyter_xz.hub.records import Record
 from jupyter_xz.runtimes.base import WORK
-from jupyter_xz.specs.errors import NotFound, Unavailable
+from jupyter_xz.specs.errors import NotFound, Outage, Unavailable
 from jupyter_xz.specs.mounts import Mount, MountPlan
 from jupyter_xz.specs.storages import Location
 from jupyter_xz.storage.exchange import Exchange
@@ -52,7 +52,8 @@ class Files:
         for mirror in self._mirrors(record):
             flush(mirror)
             if (status := mirror.status()).pending:
-                raise Unavailable(" ".join(["Its files were not uploaded.", *status.errors[:1]]))
+                kind = Outage if mirror.unreachable else Unavailable
+                raise kind(" ".join(["Its files were not uploaded.", *status.errors[:1]]))
 
     def fetch(self, record: Record[Any]) -> None:
         """Bring the task's folder on the hub up to date, if it ran on a cluster."""

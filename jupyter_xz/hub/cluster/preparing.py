@@ -6,11 +6,13 @@ from jupyter_xz.hub.cluster.connection import Cluster
 from jupyter_xz.hub.cluster.toolbox import kind_for
 from jupyter_xz.hub.records import Record, Records
 from jupyter_xz.images.jobs import Job
-from jupyter_xz.specs.errors import XzError
+from jupyter_xz.specs.errors import Outage, XzError
 from jupyter_xz.specs.units import format_size
 
 if TYPE_CHECKING:
     from jupyter_xz.hub.core import Hub
+
+_RETRY_SECONDS = 2
 
 
 class Preparing:
@@ -31,8 +33,7 @@ class Preparing:
                 image = self._hub.of(record).images.find(record.spec.image)
                 made.append(self._hub.pods.images.push(group, image, job))
                 if record.kind == "task":
-                    job.begin("Uploading its files")
-                    self._hub.pods.files.send(record)
+                    self._send(record, job)
 
             job.start(work)
         job, made = self._jobs[record.id]
@@ -44,6 +45,16 @@ class Preparing:
             raise XzError(job.reason)
         on.toolbox, on.image = made
         return ""
+
+    def _send(self, record: Record[Any], job: Job) -> None:
+        job.begin("Uploading its files")
+        while True:
+            try:
+                return self._hub.pods.files.send(record)
+            except Outage as error:
+                job.begin(f"Waiting for its storage. {error}")
+            job.cancelled.wait(_RETRY_SECONDS)
+            job.advance(0)
 
     def abandon(self, record: Record[Any]) -> None:
         """Stop preparing work that has ended."""
