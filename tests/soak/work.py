@@ -206,6 +206,9 @@ class Writer(User):
         if not self._is_running():
             return False
         status = self.call("POST", f"{self.path}/sync", json={})
+        if any("touch it if it is whole" in error for error in status["errors"]):
+            # Only the writer knows that its writes worked before the disk filled.
+            self.done["touches"] += self._run("touch", "-c", *status["pending_files"])
         return not (status["pending"] or status["errors"])
 
     def _save(self, name, folder, sizes):
