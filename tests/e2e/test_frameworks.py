@@ -7,7 +7,15 @@ from importlib.util import find_spec
 import pytest
 
 from tests.support import require
-from tests.support.work import ALL_REDUCE, await_lines, await_state, kill_node, lines, write
+from tests.support.work import (
+    ALL_REDUCE,
+    agent_pid,
+    await_lines,
+    await_state,
+    kill_node,
+    lines,
+    write,
+)
 
 SAVES = """
     import os, signal, sys, time
@@ -121,7 +129,8 @@ def test_the_hosts_follow_an_elastic_task_through_growth_and_a_lost_node(hub, tm
     check(0, 2)
     hub.xz("task", "stop", "other")
     check(1, 3)
-    kill_node(await_state(hub, "task", "elastic", "running")["instances"][2]["pid"])
+    await_state(hub, "task", "elastic", "running")
+    kill_node(agent_pid(hub, "elastic", 2))
     await_lines(hub, "elastic", "=", attempt=2)
     hub.xz("task", "stop", "elastic")
 

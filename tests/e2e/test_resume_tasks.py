@@ -10,6 +10,7 @@ import pytest
 from tests.support import s3, slow
 from tests.support.resume import LARGE, Job
 from tests.support.resume_tasks import TaskJob, endure
+from tests.support.work import agent_pid
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_random_faults_cost_one_step_each_and_change_no_bit(hub, tmp_path, width
 def test_sharded_state_gets_a_breakpoint_on_preemption_and_on_a_stop(hub, tmp_path):
     job = TaskJob(hub, tmp_path, "--nodes", 2, fsdp=True, epochs=100_000)
     job.await_steps(0, 3, ranks=2)
-    psutil.Process(hub.task(job.name)["instances"][1]["pid"]).terminate()
+    psutil.Process(agent_pid(hub, job.name, 1)).terminate()
     job.await_steps(1, 3, ranks=2)
     hub.xz("task", "stop", job.name)
     assert job.redone() == [0]

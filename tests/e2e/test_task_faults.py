@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.work import (
+    agent_pid,
     await_gone,
     await_lines,
     await_state,
@@ -27,17 +28,13 @@ NOTES = """
 """
 
 
-def agent(hub, task, rank):
-    return hub.task(task)["instances"][rank]["pid"]
-
-
 @pytest.mark.parametrize("lost", [0, 1])
 def test_all_nodes_restart_with_the_same_folders_after_one_is_lost(hub, tmp_path, lost):
     name, line = f"lose-{lost}", "sh -c 'cd d; bash run.sh'"
     write(tmp_path, {"d/run.sh": NOTES})
     hub.xz("train", "--name", name, "--nodes", 2, "--shell", line, cwd=tmp_path)
     await_lines(hub, name, "up", 2)
-    kill_node(agent(hub, name, lost))
+    kill_node(agent_pid(hub, name, lost))
     await_state(hub, "task", name, "scheduling")
     task = hub.ended(name)
     assert (task["state"], task["attempt"]) == ("succeeded", 1)
@@ -60,9 +57,9 @@ def test_a_killed_agent_leaves_no_process(hub, tmp_path):
     options = ["--name", "orphans", "--submit", "--nproc", 2, "--max-restarts", 0, "--grace", "1s"]
     hub.xz("train", *options, "stubborn.py", cwd=tmp_path)
     await_lines(hub, "orphans", "child", 2)
-    pids = [process.pid for process in node_processes(agent(hub, "orphans", 0))]
+    pids = [process.pid for process in node_processes(agent_pid(hub, "orphans", 0))]
     pids += [int(line.split()[1]) for line in lines(hub, "orphans")]
-    psutil.Process(agent(hub, "orphans", 0)).kill()
+    psutil.Process(agent_pid(hub, "orphans", 0)).kill()
     await_gone(pids)
     task = hub.ended("orphans")
     assert (task["state"], task["reason"]) == ("failed", "Node 0 was lost")
@@ -85,7 +82,7 @@ def test_a_task_whose_folder_is_lost_still_ends(hub, tmp_path):
     (tmp_path / "homeless.txt").touch()
     hub.xz("train", *options, "--shell", "echo up; sleep 600", cwd=tmp_path)
     await_lines(hub, "homeless", "up")
-    pid = agent(hub, "homeless", 0)
+    pid = agent_pid(hub, "homeless", 0)
     hub.kill()
     kill_node(pid)
     shutil.rmtree(next(hub.home.glob("tasks/*/cache/homeless.txt")).parents[1])
@@ -156,7 +153,7 @@ def test_an_elastic_task_does_not_wait_for_a_lost_node(hub, tmp_path):
     line = "echo nodes $PET_NNODES; sleep 600"
     hub.xz("train", "--name", "shrink", "--nodes", "1:2", "--shell", line, cwd=tmp_path)
     await_lines(hub, "shrink", "nodes 2", 2)
-    first, second = (agent(hub, "shrink", rank) for rank in (0, 1))
+    first, second = (agent_pid(hub, "shrink", rank) for rank in (0, 1))
     hub.kill()  # so that nothing replaces the node
     kill_node(second)
 
@@ -166,5 +163,5 @@ def test_an_elastic_task_does_not_wait_for_a_lost_node(hub, tmp_path):
 
     wait_for(shrunk, what="the survivor to go on alone")
     await_lines(hub, "shrink", "nodes 2", 2, attempt=2)
-    assert agent(hub, "shrink", 0) == first
+    assert agent_pid(hub, "shrink", 0) == first
     hub.xz("task", "stop", "shrink")

@@ -75,6 +75,7 @@ def test_the_example_of_storage(hub):
         hub.xz("machine", "delete", "dev", "--yes")
 
 
+@pytest.mark.slow
 def test_the_readme_leads_to_a_bucket(tmp_path):
     with s3.minio(tmp_path / "minio") as server, new_hub(tmp_path) as hub:
         assert follow_readme(hub, bucket := server.bucket()) == ["succeeded"] * 2

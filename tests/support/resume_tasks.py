@@ -13,6 +13,7 @@ import psutil
 from jupyter_xz.specs.tasks import FINISHED
 from tests.support import wait_for
 from tests.support.resume import SCRIPT, Job, Traced
+from tests.support.work import agent_pid
 
 RANKS = 3
 STEPS_PER_EPOCH = 4  # of SCRIPT, on three ranks
@@ -21,8 +22,7 @@ STEPS_PER_FAULT = 16  # no attempt does more, so that the task cannot outrun its
 
 def kill_node(hub, name, number):
     """SIGKILL a node's agent and everything under it, as a power cut would."""
-    (pid,) = (node["pid"] for node in hub.task(name)["instances"] if node["rank"] == number)
-    agent = psutil.Process(pid)
+    agent = psutil.Process(agent_pid(hub, name, number))
     for process in [agent, *agent.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -77,9 +77,18 @@ def agents(hub, kind="machine"):
     return [process for process in found if process.ppid() not in [p.pid for p in found]]
 
 
-def node_processes(agent_pid):
+def agent_pid(hub, task, rank):
+    """A node may log, and its task run, before the hub has heard from its agent."""
+
+    def known():
+        return next(node["pid"] for node in hub.task(task)["instances"] if node["rank"] == rank)
+
+    return wait_for(known, what=f"the agent of node {rank}")
+
+
+def node_processes(agent):
     """Every process of a node, the agent included."""
-    node, found = psutil.Process(agent_pid).environ()[NODE_VARIABLE], []
+    node, found = psutil.Process(agent).environ()[NODE_VARIABLE], []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(NODE_VARIABLE) == node:
@@ -87,9 +96,9 @@ def node_processes(agent_pid):
     return found
 
 
-def kill_node(agent_pid):
+def kill_node(agent):
     """As a power cut would: no process of the node gets to react."""
-    processes = node_processes(agent_pid)
+    processes = node_processes(agent)
     for action in (psutil.Process.suspend, psutil.Process.kill):
         for process in processes:
             with suppress(psutil.Error):
