@@ -155,7 +155,7 @@ def test_a_node_that_was_cut_off_writes_nothing_when_it_is_back(cluster, hub, tm
 def test_a_process_fault_restarts_in_place_and_a_hardware_fault_moves(cluster, hub):
     script = """
         echo up $XZ_ATTEMPT
-        case $XZ_ATTEMPT$PET_NODE_RANK in 01) kill -9 $$;; 11) touch /tmp/broken;; 2*) exit;; esac
+        case $XZ_ATTEMPT$PET_NODE_RANK in 01) kill -9 $$;; 2*) exit;; esac
         sleep 600
     """
     cluster.train("faulty", script, *TWO_HOSTS, "--health-check", "test ! -e /tmp/broken")
@@ -164,6 +164,7 @@ def test_a_process_fault_restarts_in_place_and_a_hardware_fault_moves(cluster, h
     )
     await_lines(hub, "faulty", "up 1", 2)
     assert [n["pod"] for n in hub.task("faulty")["instances"]] == [n["pod"] for n in before]
+    cluster.kubectl("exec", before[1]["pod"], "--", "touch", "/tmp/broken")
     task, broken = hub.ended("faulty"), before[1]["node"]
     assert (task["state"], task["attempt"]) == ("succeeded", 2)
     assert broken not in cluster.hosts_of("faulty")
