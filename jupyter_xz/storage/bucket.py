@@ -190,11 +190,14 @@ class BucketStore:
             self._check(key, expect)
             with self._s3.errors():
                 on_multipart("")
-                upload = self._s3.boto.create_multipart_upload(
+                opened = self._s3.boto.create_multipart_upload(
                     **self._at(key), Metadata=metadata, ContentType=media_type
-                )["UploadId"]
-                on_multipart(upload)
-            return self._put_parts(key, upload, content, expect)
+                )
+                on_multipart(opened["UploadId"])
+            etag = self._put_parts(key, opened["UploadId"], content, expect)
+            if opened["ResponseMetadata"]["RetryAttempts"]:
+                self._abort_empty(key)
+            return etag
         data = b"".join(content.chunks())
         if not condition:
             self._check(key, expect)
@@ -269,18 +272,26 @@ class BucketStore:
 
     def abort(self, key: str, upload: str) -> None:
         """End a multipart upload, or where its id was never learnt, all for that key."""
-        for name, found in [(key, upload)] if upload else self._uploads(key):
+        for name, found in [(key, upload)] if upload else self._uploads(self._prefix + key):
             if name == key:
                 with suppress(NotFound), self._s3.errors():
                     self._s3.boto.abort_multipart_upload(**self._at(key), UploadId=found)
 
-    def _uploads(self, start: str) -> Iterator[tuple[str, str]]:
+    def _abort_empty(self, key: str) -> None:
+        """A request that was sent again may have opened two uploads, and only one was used."""
+        with suppress(XzError), self._s3.errors():
+            for name, upload in self._uploads(self._prefix + key):
+                at = {**self._at(key), "UploadId": upload}
+                if name == key and not self._s3.boto.list_parts(**at).get("Parts"):
+                    self.abort(key, upload)
+
+    def _uploads(self, asked: str) -> Iterator[tuple[str, str]]:
+        """This folder's open uploads, among those that the store lists for the prefix `asked`."""
         with self._s3.errors():
-            reply = self._s3.boto.list_multipart_uploads(
-                Bucket=self._bucket, Prefix=self._prefix + start
-            )
+            reply = self._s3.boto.list_multipart_uploads(Bucket=self._bucket, Prefix=asked)
         for upload in reply.get("Uploads", []):
-            yield upload["Key"][len(self._prefix) :], upload["UploadId"]
+            if upload["Key"].startswith(self._prefix):
+                yield upload["Key"][len(self._prefix) :], upload["UploadId"]
 
     def delete(self, key: str, expect: str | None = None) -> None:
         """Remove an object. With `expect`, raise Changed if it has another ETag."""
@@ -309,8 +320,9 @@ class BucketStore:
         for key in sorted((key for key in keys if not key or key.endswith("/")), reverse=True):
             self.delete(key)
         with suppress(Refused):  # listing uploads is a permission of its own
-            for key, upload in self._uploads(""):
-                self.abort(key, upload)
+            for asked in (self._prefix, ""):  # MinIO takes any prefix but "" for a whole key
+                for key, upload in self._uploads(asked):
+                    self.abort(key, upload)
 
 
 def _head_of(result: "GetResult") -> Head:

@@ -182,6 +182,40 @@ def test_a_kill_mid_upload_leaves_the_old_object_and_no_open_upload(side, bucket
     assert not open_uploads(bucket, "big")
 
 
+@on_both_servers
+def test_clearing_a_folder_ends_its_open_uploads_and_no_others(bucket, proxy):
+    def rule(request):
+        proxy.down = "partNumber" in request.path
+
+    proxy.rule = rule
+    for folder in ("v1", "v10"):
+        with pytest.raises(XzError, match="does not answer"):
+            open_store(bucket.location(folder, proxy.endpoint)).put(
+                "a/big", Content.of(b"N" * LARGE)
+            )
+        proxy.down = False
+        assert open_uploads(bucket, f"{folder}/a/big")
+    open_store(bucket.location("v1")).clear()
+    assert not open_uploads(bucket, "v1/a/big")
+    assert open_uploads(bucket, "v10/a/big")
+
+
+@on_both_servers
+def test_an_upload_that_was_opened_twice_leaves_neither_open(bucket, proxy):
+    s3, at, first = bucket.server.client, {"Bucket": bucket.name, "Key": "big"}, threading.Lock()
+    theirs = s3.create_multipart_upload(**at)["UploadId"]
+    s3.upload_part(**at, UploadId=theirs, PartNumber=1, Body=b"another tool's")
+
+    def rule(request):
+        request.lose_reply = request.method == "POST" and first.acquire(blocking=False)
+
+    proxy.rule = rule
+    open_store(bucket.location(endpoint=proxy.endpoint)).put("big", Content.of(b"N" * LARGE))
+    assert bucket.get("big") == b"N" * LARGE
+    [left] = open_uploads(bucket, "big")
+    assert s3.list_parts(**at, UploadId=left["UploadId"])["Parts"][0]["Size"] == 14
+
+
 def test_an_upload_that_was_never_recorded_is_no_conflict_with_itself(side, bucket, proxy):
     bucket.write("a", b"base")
     one = side(through=proxy)
@@ -201,7 +235,9 @@ def test_a_killed_first_download_deletes_nothing(side, bucket, proxy):
         bucket.write(name, data)
     one = side(through=proxy, fill=False)
     one.mirror.close()
-    kill_sync_at(one.plan, proxy, lambda request: request.path.endswith("f30"))
+    kill_sync_at(
+        one.plan, proxy, lambda request: request.path.endswith("f30") and wait_for(one.read)
+    )
     one.open()
     assert not one.mirror.filled
     assert 0 < len(one.read()) < len(files)
