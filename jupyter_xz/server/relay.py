@@ -150,7 +150,7 @@ class Relay(JupyterHandler):
             raise Unavailable("The hub went away before it answered. Try again.")
         self.detach().close()  # finishing would pass a part off as the whole
 
-    get = head = post = put = patch = delete = web.authenticated(_pass_on)
+    get = head = post = put = patch = delete = options = web.authenticated(_pass_on)
 
     def rebase(self, data: bytes) -> bytes:
         """An IDE cannot know under which server's base URL it is shown."""

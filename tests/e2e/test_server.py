@@ -68,6 +68,10 @@ def test_every_route_refuses_a_request_without_the_token(lab, headers):
     assert lab.machine("dev")["state"] == "running"
 
 
+def test_an_options_request_gets_the_ides_answer(lab):
+    assert Ide(lab, "dev").http.options("api/contents").status_code == 200
+
+
 def test_a_websocket_needs_the_token_too(lab):
     ide = Ide(lab, "dev")
     name = ide.http.post("api/terminals").json()["name"]
