@@ -28,6 +28,8 @@ _FIRST_PREFERENCES = {
     "workbench.startupEditor": "none",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "terminal.integrated.gpuAcceleration": "off",
+    # Or an extension that starts late restarts a new terminal, and the first keys are lost.
+    "terminal.integrated.environmentChangesRelaunch": False,
     "window.autoDetectColorScheme": True,
 }
 
