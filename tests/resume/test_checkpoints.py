@@ -170,7 +170,7 @@ def test_a_late_writer_cannot_touch_a_later_attempt(tmp_path, capsys, late_step)
         for _ in old.steps(late_step):
             counter.value -= 1
     assert contents(tmp_path) == before
-    assert "a later run has taken over" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("a later run has taken over") == 1
 
 
 def test_loading_runs_no_code(tmp_path):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jupyter_xz.worker.resume.notices import CheckpointError
+from jupyter_xz.worker.resume.notices import CheckpointError, TakenOverError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -140,7 +140,7 @@ class Folder:
         present = set(self.list())
         sessions = self.sessions()
         if max(sessions.values(), default=0) > self.session:
-            raise CheckpointError(f"a later run has taken over {self.path}")
+            raise TakenOverError(f"a later run has taken over {self.path}")
         if sessions.get(checkpoint) == self.session:
             return  # another survivor was faster
         if checkpoint in present:

@@ -10,6 +10,10 @@ class CheckpointError(RuntimeError):
     """A checkpoint cannot be written or loaded."""
 
 
+class TakenOverError(CheckpointError):
+    """A later run writes to the folder, so this one never can again."""
+
+
 def say(message: str) -> None:
     # One write, so that the lines of several ranks stay whole. The reader may be gone already.
     with suppress(OSError, ValueError):

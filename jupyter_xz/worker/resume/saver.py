@@ -17,7 +17,7 @@ from jupyter_xz.worker.resume import files
 from jupyter_xz.worker.resume.folder import Checkpoint, Folder
 from jupyter_xz.worker.resume.frozen import Copies, Frozen, to_host
 from jupyter_xz.worker.resume.holding import Snapshot
-from jupyter_xz.worker.resume.notices import CheckpointError, announce, say
+from jupyter_xz.worker.resume.notices import CheckpointError, TakenOverError, announce, say
 from jupyter_xz.worker.resume.peers import Peers
 
 _LAST_PAUSES = (1, 2, 4, 8)  # seconds before each new try at the last checkpoint
@@ -114,6 +114,8 @@ class Saver:
         except Exception as error:
             message = f"could not save {checkpoint.name}: {error}"
             announce("failed", checkpoint.name, checkpoint.step, message)
+            if isinstance(error, TakenOverError):
+                self._owed = None
             return False
         return True
 
