@@ -9,17 +9,15 @@ run: install ## Open JupyterLab on the quickstart
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml setup.py package-lock.json $(shell find labextension/src labextension/style vscode/src vscode/package.json etc -type f)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.13.0 numpy
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
-
 dev: .venv/developed
 
-.venv/developed: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
-	touch $@
+# Either is one run of pip, since each run builds the two extensions.
+.venv/developed: EXTRAS = [test,lint]
+.venv/installed .venv/developed: pyproject.toml setup.py package-lock.json $(shell find labextension/src labextension/style vscode/src vscode/package.json etc -type f)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0 numpy
+	$(BIN)/python -m pip install --quiet --editable '.$(EXTRAS)'
+	touch .venv/installed $@
 
 servers: ## The servers and the browser that the test tiers need
 	for script in scripts/tools/*.sh; do bash "$$script" || exit; done
