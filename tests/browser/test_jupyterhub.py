@@ -56,6 +56,7 @@ def site(tmp_path):
             server.wait(60)
 
 
+@pytest.mark.slow
 def test_machines_tasks_and_their_pages_work_under_its_base_url(browser, site, tmp_path):
     write(tmp_path / "ann", {"fit.py": "print('fitted')"})
     write_events(tmp_path / "ann/board", [0.5, 0.25])

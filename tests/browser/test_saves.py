@@ -76,6 +76,7 @@ def test_a_package_travels_in_an_image_and_in_a_hand_off(lab, hub, tmp_path):
     assert len(hub.api.call("GET", "assets/image/with-parcel")["versions"]) == 2
 
 
+@pytest.mark.slow
 def test_the_context_menu_saves_a_code_package(lab, hub):
     project = hub.root / "my project"
     project.mkdir()

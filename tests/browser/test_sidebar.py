@@ -2,6 +2,7 @@
 
 import tarfile
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import wait_for
@@ -124,6 +125,7 @@ def test_a_task_is_started_followed_stopped_and_deleted(lab, hub):
     expect(lab.card("talk")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_cells_panel_stops_its_run_and_is_saved_with_the_notebook(lab, hub):
     lab.new_notebook()
     cell = lab.begin(

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.work import await_lines, write
@@ -28,6 +29,7 @@ DRAWN = """canvas => {
 }"""
 
 
+@pytest.mark.slow
 def test_a_running_task_shows_its_cpu_and_its_loss_and_is_resubmitted(lab, hub):
     write(hub.root, {"fit.py": SCRIPT})
     write(hub.folder, {"raw/a.txt": "apple"})

@@ -135,6 +135,7 @@ def test_a_machines_page_cannot_act_as_its_visitor(browser, admin):
             tab.page.close()
 
 
+@pytest.mark.slow
 def test_a_task_is_uploaded_at_the_hubs_own_address(browser, admin, tmp_path):
     write(tmp_path, {"fit.py": "print('uploaded')"})
     with signed_in(browser, admin, admin.token) as lab:
@@ -148,6 +149,7 @@ def test_a_task_is_uploaded_at_the_hubs_own_address(browser, admin, tmp_path):
         expect(lab.view.get_by_role("log")).to_contain_text("uploaded")
 
 
+@pytest.mark.slow
 def test_a_logged_in_jupyterlab_hands_off_its_own_files_and_opens_pages(browser, admin, tmp_path):
     cy, laptop, (port,) = admin.add("cy", admin=True), Hub(tmp_path), free_ports(1)
     laptop.xz("login", admin.url, input=cy.token)
@@ -175,6 +177,7 @@ def test_a_logged_in_jupyterlab_hands_off_its_own_files_and_opens_pages(browser,
         assert ".localhost:" in opened.value.url and "token" not in opened.value.url
 
 
+@pytest.mark.slow
 def test_a_logged_in_vs_code_hands_off_its_own_files(browser, admin, tmp_path):
     """A machine's code-server stands in for the desktop, once it has forgotten its machine."""
     di, laptop = admin.add("di", admin=True), Hub(tmp_path)

@@ -1,5 +1,6 @@
 """Every view, in the dark theme and in Chinese. The other tests are light and in English."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import watched
@@ -16,6 +17,7 @@ CUT_OFF = """node => [node, ...node.querySelectorAll('button, a')]
     .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText)"""
 
 
+@pytest.mark.slow
 def test_each_view_is_translated_accessible_and_fits(browser, hub):
     furnish(hub)
     with watched(browser, hub) as context:

@@ -93,6 +93,7 @@ def test_train_in_the_terminal_hand_off_and_save(code, hub):
     assert hub.api.call("GET", "assets/code/src/files")["entries"][0]["name"] == "sum.py"
 
 
+@pytest.mark.slow
 def test_the_magics_and_their_panel_work_in_a_notebook(code, hub):
     panels = code.run_notebook("notes.ipynb")
     here, there = panels.nth(0), panels.nth(1)

@@ -19,6 +19,7 @@ def card(lab, title):
     lab.page.locator(".jp-LauncherCard:visible", has_text=title).click()
 
 
+@pytest.mark.slow
 def test_a_form_checks_as_one_types_and_its_line_means_the_same(lab, hub):
     hub.api.call("POST", "flavors", json={"name": "carded", "accelerators": {"nvidia.com/gpu": 1}})
     hub.api.call("POST", "queues", json={"name": "pair", "limit": 2})
@@ -111,6 +112,7 @@ def test_a_million_lines_and_a_thousand_tasks_stay_a_few_in_the_page(lab, hub):
     assert hub.xz("task", "logs", "long", "--search=N123 <").stdout == f"[node 0] n123 {MARKUP}\n"
 
 
+@pytest.mark.slow
 def test_a_machine_shows_its_sync_and_resolves_conflicts(lab, hub, tmp_path):
     with minio(tmp_path) as server:
         bucket = server.bucket()

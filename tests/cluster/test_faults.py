@@ -176,6 +176,7 @@ def test_a_process_fault_restarts_in_place_and_a_hardware_fault_moves(cluster, h
     assert hub.ended("later")["state"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_api_server_disturbs_nothing(cluster, hub):
     cluster.train("calm", "for n in $(seq 600); do echo $n; sleep 0.5; done", *TWO_HOSTS)
     await_lines(hub, "calm", "1", 2)
@@ -190,6 +191,7 @@ def test_an_outage_of_the_api_server_disturbs_nothing(cluster, hub):
     assert len(counted) > 20 and counted == [str(n + 1) for n in range(len(counted))]
 
 
+@pytest.mark.slow
 def test_logs_outlive_pods_that_end_while_no_hub_runs(cluster, hub):
     script = """
         echo attempt $XZ_ATTEMPT; until [ -e /tmp/go ]; do sleep 0.1; done
@@ -208,6 +210,7 @@ def test_logs_outlive_pods_that_end_while_no_hub_runs(cluster, hub):
     assert events(hub, "orphan", "restarting")
 
 
+@pytest.mark.slow
 def test_a_late_node_costs_no_restart_and_is_named(cluster, hub, tmp_path):
     wait = '[ "$JOB_COMPLETION_INDEX" != 0 ] || sleep 6'
     late = {"name": "late", "image": hub.json("group", "show", "cluster")["spec"]["base_image"]}

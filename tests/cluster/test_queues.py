@@ -68,6 +68,7 @@ def test_a_preempted_task_saves_and_queues_again(cluster, hub, gpus):
     assert lines(hub, "low", attempt=1) == ["found saved-0 saved-1"] * 2
 
 
+@pytest.mark.slow
 def test_a_queue_respects_the_quota_and_an_elastic_task_grows(cluster, hub):
     with quota(cluster, "pods=2"):
         wait_for(lambda: hub.json("queue", "show", "cluster")["total"] == 2)
@@ -110,6 +111,7 @@ def test_what_cannot_start_says_why_and_ends(cluster, hub):
         assert "must specify limits.memory" in hub.ended("quota")["reason"]
 
 
+@pytest.mark.slow
 def test_any_name_runs_and_is_shown_as_typed(cluster, hub):
     names = ["My_Job", "my-job", "1st", "训练一", "x" * 128]
     for number, name in enumerate(names):
@@ -119,6 +121,7 @@ def test_any_name_runs_and_is_shown_as_typed(cluster, hub):
     ]
 
 
+@pytest.mark.slow
 def test_a_dedicated_group_has_its_nodes_alone(cluster, hub):
     own = hosts()[0]
     cluster.add_queue("ours", "--selector", f"kubernetes.io/hostname={own}", "--dedicated")

@@ -145,6 +145,7 @@ def test_a_cache_is_private_and_goes_with_its_machine(site, dev, daemon):
     assert site.shell(dev, "test ! -e of-the-other; cat /work/share/note") == "from-other\n"
 
 
+@pytest.mark.slow
 def test_a_vscode_machine_serves_it_and_a_kernel(site):
     with_code_server()
     site.start("editor", "--ide=vscode", NO_GALLERY)

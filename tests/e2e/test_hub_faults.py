@@ -82,6 +82,7 @@ def test_a_task_runs_once_though_the_hub_dies_between_its_nodes(hub):
     assert sorted(line["text"] for line in hub.json("task", "logs", "half")) == ["ran 0", "ran 1"]
 
 
+@pytest.mark.slow
 def test_a_machine_that_died_with_the_hub_shows_so_and_starts_again(hub):
     with machine(hub, "crashed") as name:
         sh(hub, name, "echo kept > file")

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import slow, wait_for
+from tests.support import wait_for
 from tests.support.hub import new_hub
 from tests.support.ide import Ide
 from tests.support.wheels import make_wheel
@@ -121,7 +121,8 @@ def test_the_single_node_torchrun_line_runs_in_a_terminal(hub, dev):
     assert terminal.screen.count("of 8 sums 36") == 8
 
 
-@pytest.mark.parametrize("where", ["cell", slow("terminal")])
+@pytest.mark.parametrize("where", ["cell", "terminal"])
+@pytest.mark.slow
 def test_silent_work_with_the_browser_closed_is_not_idle(hub, where):
     with machine(hub, f"idle-{where}", "--idle-stop", "8s") as name:
         ide, work = Ide(hub, name), "sleep 20 && touch /work/share/done-" + where

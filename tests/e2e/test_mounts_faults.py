@@ -56,6 +56,7 @@ def submit(hub, folder, name, *options):
     hub.xz("train", "--submit", "--name", name, *options, cwd=folder)
 
 
+@pytest.mark.slow
 def test_stop_waits_for_a_slow_store_and_a_restart_downloads_only_changes(hub, bucket, proxy):
     bucket.write("old", b"old")
     add_storage(hub, "slow", bucket, proxy)
@@ -78,6 +79,7 @@ def test_stop_waits_for_a_slow_store_and_a_restart_downloads_only_changes(hub, b
     hub.xz("machine", "stop", "slow")
 
 
+@pytest.mark.slow
 def test_writes_that_a_stop_could_not_flush_outlast_the_cache_and_the_hub(hub, bucket, proxy):
     add_storage(hub, "down", bucket, proxy)
     start_machine(hub, "down", storages=["down"], cache_keep="1s")
@@ -171,6 +173,7 @@ def test_a_task_succeeds_only_once_its_writes_and_its_output_are_stored(
     hub.xz("storage", "default", "embedded")
 
 
+@pytest.mark.slow
 def test_unsynced_writes_to_a_version_that_is_then_sealed_are_kept(hub, bucket, proxy, tmp_path):
     add_storage(hub, "late", bucket, proxy)
     hub.xz("code", "add", "late", "--storage", "late")

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import jupyter_xz
+from tests.support import slow
 from tests.support.hub import new_hub
 from tests.support.ide import Ide
 from tests.support.work import ALL_REDUCE, agents, machine, sh, write
@@ -47,7 +48,7 @@ def as_nobody(folder):
     return ["unshare", "--mount", "--propagation", "private", "sh", "-ec", "\n".join(script), "sh"]
 
 
-@pytest.fixture(params=["namespaces", "no namespaces"])
+@pytest.fixture(params=["namespaces", slow("no namespaces")])
 def hub(request):
     folder = Path(tempfile.mkdtemp(prefix="xz-test-"))  # pytest's folders are closed to others
     prefix = []

@@ -36,6 +36,7 @@ def test_random_faults_cost_one_step_each_and_change_no_bit(hub, tmp_path, width
     assert loaded == [f"loaded step-{step:08d}-breakpoint" for step in job.starts()[1:]]
 
 
+@pytest.mark.slow
 def test_sharded_state_gets_a_breakpoint_on_preemption_and_on_a_stop(hub, tmp_path):
     job = TaskJob(hub, tmp_path, "--nodes", 2, fsdp=True, epochs=100_000)
     job.await_steps(0, 3, ranks=2)

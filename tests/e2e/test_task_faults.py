@@ -149,6 +149,7 @@ def test_the_elastic_torchrun_line_goes_on_with_fewer_nodes_and_grows(hub, tmp_p
     assert lines(hub, "elastic").count("world 4") == 4
 
 
+@pytest.mark.slow
 def test_an_elastic_task_does_not_wait_for_a_lost_node(hub, tmp_path):
     line = "echo nodes $PET_NNODES; sleep 600"
     hub.xz("train", "--name", "shrink", "--nodes", "1:2", "--shell", line, cwd=tmp_path)

@@ -6,6 +6,8 @@ import sys
 import venv
 from types import SimpleNamespace
 
+import pytest
+
 from jupyter_xz.agent.image_sources import HostEnvironment
 from jupyter_xz.images.layers import write_layer
 from jupyter_xz.images.unpack import apply_layer
@@ -15,6 +17,7 @@ from tests.support.containers import BASE, HOW, run, umoci_unpack
 from tests.support.wheels import make_wheel
 
 
+@pytest.mark.slow
 def test_both_environments_run_on_the_base_and_an_editable_install_is_named(tmp_path):
     require(os.getuid() == 0 and BASE.exists(), "containers", HOW)
     root = umoci_unpack(f"{BASE}:latest", tmp_path / "root")

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import pytest
 
 from jupyter_xz.server.openapi import document
-from tests.support import slow
 from tests.support.hub import SCRIPTS
 from tests.support.team import new_team
 
@@ -102,10 +101,9 @@ def seed(admin, member):
 
 
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize(
-    ("role", "examples"), [("member", 6), slow("member", 60), slow("admin", 60)]
-)
-def test_schemathesis_gets_no_server_error(tmp_path, role, examples):
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["member", "admin"])
+def test_schemathesis_gets_no_server_error(tmp_path, role):
     with new_team(tmp_path) as admin:
         member = admin.add("x")
         seed(admin, member)
@@ -124,8 +122,8 @@ def test_schemathesis_gets_no_server_error(tmp_path, role, examples):
         done = subprocess.run(
             [
                 *(SCRIPTS / "schemathesis", "run", "api.json", f"--url={admin.url}xz/api/v1"),
-                *("--checks=not_a_server_error", "--seed=1", f"--max-examples={examples}"),
-                f"--phases={'fuzzing' if examples < 10 else 'coverage,fuzzing'}",
+                *("--checks=not_a_server_error", "--seed=1", "--max-examples=60"),
+                "--phases=coverage,fuzzing",
                 *("--generation-database=none", "--suppress-health-check=all", "--no-color"),
                 *(f"--exclude-operation-id={name}" for name in (*left_out, "revoke_token")),
                 f"--header=Authorization: token {caller.token}",
